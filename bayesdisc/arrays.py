@@ -1,0 +1,21 @@
+"""The array types of the numerical code, and how its kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Floats = NDArray[Any]
+Ints = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile with numba, once per installation. NaN and infinity behave as in NumPy."""
+    relaxed = {"reassoc", "contract", "arcp", "nsz"}
+    compiler = njit(cache=True, nogil=True, error_model="numpy", fastmath=relaxed)
+    return cast(_Function, compiler(function))

@@ -1,0 +1,41 @@
+"""Checked time series, as the rest of the package sees them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Where the variable `t` came from."""
+
+    column: str = "t"
+    unit: str = ""  # for dates and durations, what t counts: "days", "seconds", ...
+    origin: str = ""  # for dates, the ISO date at t = 0
+
+
+@dataclass(frozen=True)
+class Table:
+    """All runs, one after another. Within a run `t` never falls; equal times are replicates."""
+
+    t: Floats  # (rows,)
+    bounds: Ints  # (runs + 1,): run r is rows bounds[r]:bounds[r + 1]
+    runs: tuple[str, ...]  # their names
+    columns: dict[str, Floats]  # (rows,) each, in the user's order; finite, or NaN where empty
+    states: tuple[str, ...]
+    inputs: tuple[str, ...] = ()  # any other column is a supplied derivative, such as "x_t"
+    noise: dict[str, Floats] = field(default_factory=dict)  # (rows,): known measurement sd
+    clock: Clock = Clock()
+    notes: tuple[str, ...] = ()  # what reading assumed or left out, for the printout
+
+    @property
+    def run(self) -> Ints:
+        """(rows,): the number of each row's run."""
+        return np.repeat(np.arange(len(self.runs)), np.diff(self.bounds))
+
+    def place(self, row: int) -> str:
+        """A row, as an error message names it."""
+        where = f"{self.clock.column} = {self.t[row]:.10g} {self.clock.unit}".rstrip()
+        return f"{where} in run {self.runs[self.run[row]]!r}" if len(self.runs) > 1 else where

@@ -1,0 +1,1 @@
+"""Ways to turn measurements into rows for which the regression model is true."""

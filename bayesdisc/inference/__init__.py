@@ -1,0 +1,1 @@
+"""From whitened rows to weights, on bare arrays."""

@@ -1,0 +1,1 @@
+"""From arrays to labelled results, and from results to tables, text and figures."""

@@ -1,0 +1,24 @@
+"""The `draws` and `seed` options that every drawing verb takes."""
+
+import numpy as np
+
+from bayesdisc.errors import InputError, whole_number
+
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+
+MAX_DRAWS = 1_000_000
+MAX_CELLS = 500_000_000  # draws times values per draw: 4 GB
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"Expected `seed` to be a whole number from 0 up, or None, but got {seed!r}."
+        ) from None
+
+
+def check_draws(draws: int, width: int = 1) -> int:
+    """Refuse, before allocating, more draws of `width` values each than memory holds."""
+    return whole_number(draws, "draws", 1, min(MAX_DRAWS, MAX_CELLS // max(width, 1)))

@@ -1,0 +1,1 @@
+"""The term language: expressions, their parser and evaluator, and libraries."""
