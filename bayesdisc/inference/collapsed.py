@@ -1,0 +1,144 @@
+"""The hierarchical model with its weights integrated out: density, gradient and exact weights.
+
+Everything works on the triangular factor of [Φ | η], so no step costs anything per row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, kernel
+
+
+@dataclass(frozen=True)
+class Hyperprior:
+    """α_j ~ Gamma(a, b_j) and β ~ Gamma(c, d), by shape and rate, in the units of the rows."""
+
+    a: float
+    b: Floats
+    c: float
+    d: float
+
+
+@kernel
+def _factor_posterior(triangle: Floats, alpha: Floats, beta: float) -> Floats:
+    """The triangular factor U of [√β triangle; diag(√α) 0]; both are (P + 1, P + 1).
+
+    Its leading block is the root of the weights' precision, and its last entry squared is
+    β |η - Φμ|² + Σ α μ². Householder reflections, because a Cholesky factor of βΦᵀΦ + diag(α)
+    loses half the digits, and rounding in the density traps chains on precise data.
+    """
+    size = len(triangle)
+    rest = triangle * np.sqrt(beta)
+    root = np.zeros((size, size))
+    for j in range(size):
+        head = np.sqrt(alpha[j]) if j < size - 1 else 0.0
+        below = 0.0
+        for i in range(j + 1):
+            below += rest[i, j] ** 2
+        norm = np.sqrt(head**2 + below)
+        root[j, j] = norm
+        products = root[j, j + 1 :]
+        for i in range(j + 1):
+            entry, row = rest[i, j] / norm, rest[i, j + 1 :]
+            for k in range(len(row)):
+                products[k] += entry * row[k]
+        for i in range(j + 1):
+            entry, row = rest[i, j] / (norm + head), rest[i, j + 1 :]
+            for k in range(len(row)):
+                row[k] -= entry * products[k]
+    return root
+
+
+@kernel
+def _solve_weights(root: Floats, normals: Floats) -> Floats:
+    """The weights' conditional mean, plus their covariance's root times `normals` (P,)."""
+    count = len(normals)
+    weights = np.empty(count)
+    for j in range(count - 1, -1, -1):
+        total = root[j, count] + normals[j]
+        for k in range(j + 1, count):
+            total -= root[j, k] * weights[k]
+        weights[j] = total / root[j, j]
+    return weights
+
+
+@kernel
+def _variances(root: Floats) -> Floats:
+    """The diagonal of the weights' conditional covariance: squared rows of the root's inverse."""
+    count = len(root) - 1
+    inverse = np.zeros((count, count))
+    variances = np.zeros(count)
+    for j in range(count - 1, -1, -1):
+        inverse[j, j] = 1.0
+        for i in range(j + 1, count):
+            entry, row, later = root[j, i], inverse[j, i:], inverse[i, i:]
+            for k in range(len(row)):
+                row[k] -= entry * later[k]
+        row = inverse[j, j:]
+        for k in range(len(row)):
+            row[k] /= root[j, j]
+            variances[j] += row[k] ** 2
+    return variances
+
+
+@kernel
+def log_evidence(triangle: Floats, count: int, alpha: Floats, beta: float) -> tuple[float, Floats]:
+    """log p(η | α, β) for `count` rows, and its gradient (P + 1,) in log α and log β."""
+    terms = len(alpha)
+    root = _factor_posterior(triangle, alpha, beta)
+    mean, variances = _solve_weights(root, np.zeros(terms)), _variances(root)
+    misfit = root[terms, terms] ** 2
+    value = 0.5 * (count * np.log(beta / (2 * np.pi)) - misfit)
+    gradient = np.empty(terms + 1)
+    gradient[terms] = 0.5 * (count - misfit)
+    for j in range(terms):
+        value += np.log(np.sqrt(alpha[j]) / root[j, j])
+        gradient[j] = 0.5 * (1 - alpha[j] * (variances[j] + mean[j] ** 2))
+        # Scaling α and β together only scales the covariance of η, which fixes the gradient's sum.
+        gradient[terms] -= gradient[j]
+    return value, gradient
+
+
+@kernel
+def log_posterior(
+    triangle: Floats, count: int, a: float, b: Floats, c: float, d: float, position: Floats
+) -> tuple[float, Floats]:
+    """The log density of a position (P + 1,), up to a constant, and its gradient.
+
+    α_j is softplus(position_j) / b_j and β is exp(position_P). In log α the Gamma prior ends in a
+    cliff, where the sampler diverges; softplus turns the cliff into a slope.
+    """
+    terms = len(b)
+    alpha = np.empty(terms)
+    for j in range(terms):
+        alpha[j] = (max(position[j], 0.0) + np.log1p(np.exp(-abs(position[j])))) / b[j]
+    beta = np.exp(position[terms])
+    value, gradient = log_evidence(triangle, count, alpha, beta)
+    for j in range(terms):
+        softplus = alpha[j] * b[j]
+        slope = np.exp(position[j] - softplus)
+        value += (a - 1) * np.log(softplus) + position[j] - 2 * softplus
+        gradient[j] = (gradient[j] + a - 1) * slope / softplus + 1 - 2 * slope
+    gradient[terms] += c - d * beta
+    return value + c * position[terms] - d * beta, gradient
+
+
+def to_position(alpha: Floats, beta: float, prior: Hyperprior) -> Floats:
+    softplus = alpha * prior.b
+    return np.append(softplus + np.log(-np.expm1(-softplus)), np.log(beta))
+
+
+def from_positions(positions: Floats, prior: Hyperprior) -> tuple[Floats, Floats]:
+    """(draws, P + 1) -> α (draws, P) and β (draws,)."""
+    return np.logaddexp(0, positions[:, :-1]) / prior.b, np.exp(positions[:, -1])
+
+
+def draw_weights(triangle: Floats, alpha: Floats, beta: Floats, rng: np.random.Generator) -> Floats:
+    """One exact draw of the weights (draws, P) for each α (draws, P) and β (draws,)."""
+    weights = rng.standard_normal(alpha.shape)
+    for draw, normals in enumerate(weights):
+        weights[draw] = _solve_weights(
+            _factor_posterior(triangle, alpha[draw], beta[draw]), normals
+        )
+    return weights
