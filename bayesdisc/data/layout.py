@@ -1,0 +1,151 @@
+"""Find the header and the rows of data in a sheet of text cells."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from bayesdisc.data.cells import Cells, is_value, read_numbers, tidy
+from bayesdisc.errors import InputError
+
+HEAD = 1000  # the header is looked for in this many rows
+_WITH_UNIT = re.compile(r"(.*?\S)(?:\s+\(([^()]+)\)|\s*\[([^][]+)\])")
+_UNIT_CELL = re.compile(r"[([].*[])]|[mµμun]?s|secs?|seconds|mins?|minutes|hours|days|years|h|d")
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|sd|std|min|max|count):?", re.I)
+_SENTINELS = (-999.0, -9999.0, -99999.0, -999.9, -999.99, -9999.9)
+
+
+def split_unit(heading: str) -> tuple[str, str]:
+    """ "x (cm)" or "x [cm]" as ("x", "cm")."""
+    match = _WITH_UNIT.fullmatch(heading)
+    return (match[1], match[2] or match[3]) if match else (heading, "")
+
+
+def frame_of(
+    sheet: Cells, name: str, mark: str = "", comment: list[str] | None = None
+) -> pd.DataFrame:
+    """The table in a sheet (lines, cells) of text, indexed by line number.
+
+    `comment` is the last comment above the data, split into cells: NumPy saves headers so.
+    The frame's `attrs` hold the `units` in the header and `notes` on what was left out.
+    """
+    rows = [[cell.strip() for cell in row] for row in sheet[:HEAD]]
+    start, header = _find_header(rows, name)
+    notes = []
+    if header is None:
+        used = max(j for row in rows for j, cell in enumerate(row) if cell) + 1
+        if comment and len(comment) == used:
+            header = [cell.strip() for cell in comment] + [""] * (len(rows[0]) - used)
+        else:
+            header = [f"c{j + 1}" if j < used else "" for j in range(len(rows[0]))]
+            notes.append(f"{name} has no header, so its columns are called c1, c2, ...")
+    stop = _find_end(sheet, start)
+    if left := sum(any(tidy(row)) for row in sheet[stop:]):
+        notes.append(f"Left out {left} line(s) of text or totals below the table in {name}.")
+    body, lines = sheet[start:stop], np.arange(start, stop) + 1
+    # Files that were joined end to end repeat their header.
+    first = next(j for j, cell in enumerate(header) if cell)
+    again = [
+        i for i in np.flatnonzero(body[:, first] == header[first]) if tidy(body[i]) == tidy(header)
+    ]
+    if again:
+        body, lines = np.delete(body, again, axis=0), np.delete(lines, again)
+
+    kept = [j for j, cell in enumerate(header) if cell or any(map(str.strip, body[:, j]))]
+    names, units = _names([" ".join(header[j].split()) or f"Unnamed: {j}" for j in kept], name)
+    columns = read_numbers({n: body[:, j] for n, j in zip(names, kept, strict=True)}, mark)
+    notes += _blank_sentinels(columns)
+    frame = pd.DataFrame(columns, lines)
+    frame.attrs = {"file": name, "units": units, "notes": notes}
+    return frame
+
+
+def _find_header(rows: list[list[str]], name: str) -> tuple[int, list[str] | None]:
+    """The first row of data and the header above it."""
+    cells = [tidy(row) for row in rows]
+    values = np.array([[is_value(cell) for cell in row] for row in cells], bool, ndmin=2)
+    words = np.array([[bool(cell) for cell in row] for row in cells], bool, ndmin=2) & ~values
+    several = values.sum(axis=1) > 1
+    if not several.any():
+        raise InputError(
+            f"Expected a table with a column of times and a column of numbers, but no line of "
+            f"{name} holds two values. Save it as CSV, with one row per time."
+        )
+    numeric = values[several].sum(axis=0) > words[several].sum(axis=0)
+    lead = numeric.argmax()
+    start = int((several & ~words[:, lead]).argmax())
+    # Rows just above may be data with gaps, or with a mistake that must be reported.
+    filled = [i for i in range(start) if any(rows[i])]
+    width = int(numeric.sum())
+
+    def is_heading(row: int) -> bool:
+        return sum(bool(c) and not is_value(c) for c in np.array(rows[row])[numeric]) >= width - 1
+
+    while filled:
+        row = filled[-1]
+        gaps = not words[row, numeric].any() and (values[row].any() or len(filled) > 1)
+        mistake = (
+            values[row, numeric].any() and len(filled) > 1 and words[filled[-2], numeric].all()
+        )
+        if not (gaps or mistake):
+            break
+        start = filled.pop()
+    headings = [i for i in filled if is_heading(i)]
+    if not headings:
+        wide = [i for i in filled if sum(map(bool, rows[i])) >= width]
+        return start, rows[wide[-1]] if wide else None
+    full = [i for i in headings if sum(map(bool, rows[i])) >= max(width - 1, 2)]
+    if not full:
+        return start, rows[headings[-1]] if not rows[headings[-1]][0] else None
+    header = rows[full[-1]]
+    if len(full) > 1 and full[-2] == full[-1] - 1 and _UNIT_CELL.fullmatch(header[lead]):
+        pairs = zip(rows[full[-2]], header, strict=True)
+        header = [f"{top} [{unit.strip('()[]')}]" if unit else top for top, unit in pairs]
+    last = np.flatnonzero(numeric)[-1]
+    numbered = [row[0] for row in rows[start : start + 3]] == ["1", "2", "3"]
+    if numbered and last > 1 and not header[last] and all(header[:last]):
+        header = ["", *header[:-1]]  # R leaves out the heading of its row names
+    return start, header
+
+
+def _find_end(sheet: Cells, start: int) -> int:
+    """Past the last row of data: a footer is totals, or a lone cell of text."""
+    stop = len(sheet)
+    while stop > start + 1:
+        cells = [cell for cell in tidy(sheet[stop - 1]) if cell]
+        if any(map(is_value, cells)) and not (_SUMMARY.fullmatch(cells[0]) or cells[0][-1] == ":"):
+            break
+        stop -= 1
+    return stop
+
+
+def _names(headings: list[str], file: str) -> tuple[list[str], dict[str, str]]:
+    """Names without their units, unless the unit is all that tells two apart."""
+    pairs = [split_unit(heading) for heading in headings]
+    counts = Counter(name for name, _ in pairs)
+    pairs = [p if counts[p[0]] == 1 else (h, "") for p, h in zip(pairs, headings, strict=True)]
+    names = [name for name, _ in pairs]
+    check_distinct(names, file)
+    return names, {name: unit for name, unit in pairs if unit}
+
+
+def check_distinct(names: list[str], where: str) -> None:
+    if len(set(names)) < len(names):
+        name, count = Counter(names).most_common(1)[0]
+        raise InputError(
+            f"Expected each column to have its own name, but {where} has {count} called "
+            f"{name!r}. Rename them; replicates go in rows with the same time."
+        )
+
+
+def _blank_sentinels(columns: dict[str, Cells]) -> list[str]:
+    """Loggers write -999 for "missing". It counts as that where it lies far below the rest."""
+    notes = []
+    for name, column in columns.items():
+        if column.dtype != object and (marked := np.isin(column, _SENTINELS)).any():
+            rest = column[~marked & np.isfinite(column)]
+            if rest.size and rest.min() > column[marked].max() / 2:
+                notes.append(f"Read {column[marked][0]:g} in {name} as missing.")
+                column[marked] = np.nan
+    return notes
