@@ -90,7 +90,9 @@ def gather(data: Any) -> Sheet:
     bounds = np.cumsum([0, *map(len, frames)])
     _check_size(int(bounds[-1]))
     tables = [_columns(frame) for frame in frames]
-    units = [frame.attrs.get("units") if "file" in frame.attrs else {} for frame in frames]
+    units: list[Any] = [
+        frame.attrs.get("units") if "file" in frame.attrs else {} for frame in frames
+    ]
     for name, table, its_units in zip(names, tables, units, strict=True):
         _check_alike(tables[0], table, units[0], its_units, names[0], name)
     columns = {name: _join([table[name] for table in tables]) for name in tables[0]}
