@@ -1,0 +1,284 @@
+"""Read and check fields: values on a grid in time and space."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from bayesdisc.arrays import Floats
+from bayesdisc.data.cells import cells_of
+from bayesdisc.data.clock import count, start_clock
+from bayesdisc.data.sources import is_dataset, listing, load
+from bayesdisc.data.table import Clock
+from bayesdisc.errors import InputError
+
+MAX_SPACE_AXES = 3
+MIN_POINTS = 5  # along each axis
+MAX_LOADED = 50_000_000  # values: a larger field is read block by block, and never as a whole
+
+Names = str | Iterable[str] | None
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Runs that share their coordinates."""
+
+    coordinates: tuple[Floats, ...]  # time first; each one rises
+    values: dict[str, Any]  # (runs, t, ...) each: NumPy, Dask or unread arrays; NaN where masked
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(next(iter(self.values.values())).shape)
+
+    @property
+    def lazy(self) -> bool:
+        """Whether Dask holds the values."""
+        return any(hasattr(array, "dask") for array in self.values.values())
+
+    def read(self, name: str, box: tuple[Any, ...]) -> Floats:
+        """One variable in a box of the grid, run first."""
+        return checked(name, self.values[name][box])
+
+
+@dataclass(frozen=True)
+class Field:
+    """Checked fields, as the rest of the package sees them."""
+
+    axes: tuple[str, ...]  # "t", then the space dimensions in alphabetical order
+    grids: tuple[Grid, ...]
+    runs: tuple[str, ...]  # their names, grid after grid
+    columns: tuple[str, ...]  # the states and inputs, in the user's order
+    states: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
+    noise: dict[str, float] = field(default_factory=dict)  # known measurement sd
+    clock: Clock = Clock()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.columns) * sum(int(np.prod(grid.shape)) for grid in self.grids)
+
+
+def checked(name: str, values: Any) -> Floats:
+    """Values as floats. They are checked as they are read, as they may not fit in memory."""
+    values = np.asarray(values, float)
+    if np.isinf(values).any():
+        raise InputError(
+            f"Expected finite numbers in {name!r}, but it holds an infinity. "
+            "Correct it, or mask the cell with NaN."
+        )
+    return values
+
+
+def read_field(
+    data: Any,
+    *,
+    time: str | None = None,
+    run: str | None = None,
+    states: Names = None,
+    inputs: Names = None,
+    noise: Mapping[str, float | str] | None = None,
+) -> Field:
+    """The checked field in a Dataset, a netCDF file, or a list of those (runs)."""
+    data = load(data)
+    datasets = data if isinstance(data, list) else [data]
+    for dataset in datasets:
+        if not is_dataset(dataset):
+            raise InputError(
+                f"Expected every run of a field as a Dataset, but got {type(dataset).__name__}. "
+                "Convert it, or fit it apart."
+            )
+    notes: list[str] = []
+    time, run, space = _dimensions(datasets[0], time, run, states)
+    columns, explained = _roles(datasets[0], (time, *space), run, states, inputs, notes)
+    dimensions = (time, *space)
+    datasets = [_rising(_alike(d, columns, dimensions), dimensions) for d in datasets]
+    times = [cells_of(dataset[time].to_index()) for dataset in datasets]
+    same_run = np.diff(np.repeat(np.arange(len(times)), list(map(len, times)))) == 0
+    unit = str(datasets[0][time].attrs.get("units", ""))
+    clock = start_clock(np.concatenate(times), time, unit, same_run)
+    notes += [
+        f"{name} has no coordinates, so its step is taken as 1."
+        for name in dimensions
+        if name not in datasets[0].coords
+    ]
+    grids = tuple(
+        Grid(
+            (count(t, clock), *(_positions(dataset, name) for name in space)),
+            {name: _array(dataset, name, run, dimensions) for name in columns},
+        )
+        for dataset, t in zip(datasets, times, strict=True)
+    )
+    runs = sum(grid.shape[0] for grid in grids)
+    named = len(datasets) == 1 and run in datasets[0].dims
+    return Field(
+        axes=("t", *space),
+        grids=grids,
+        runs=tuple(map(str, datasets[0][run].values if named else range(runs))),
+        columns=columns,
+        states=explained,
+        inputs=tuple(name for name in columns if name not in explained),
+        noise=_known_noise(noise, columns),
+        clock=clock,
+        notes=tuple(notes),
+    )
+
+
+def _named(value: Names, option: str, known: list[str]) -> list[str]:
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    names = [] if value is None else list(value) if several else [value]  # type: ignore[arg-type]
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"Expected `{option}` to be among {listing(known)}, but got {name!r}. "
+                "Name one of those."
+            )
+    return list(map(str, names))
+
+
+def _dimensions(
+    dataset: Any, time: str | None, run: str | None, states: Names
+) -> tuple[str, str, tuple[str, ...]]:
+    """The names of time, of runs and of space."""
+    known = list(map(str, dataset.dims))
+    run = next(iter(_named(run, "run", known) or [d for d in known if d.lower() == "run"]), "run")
+    free = [d for d in known if d != run]
+    named = [d for d in free if d.lower() in ("t", "time")]
+    dated = [d for d in free if dataset[d].dtype.kind in "mM"]
+    found = _named(time, "time", free) or named or dated or (free if len(free) == 1 else [])
+    if not found:
+        raise InputError(
+            f"Expected a dimension called t or time, but the field has {listing(free)}. "
+            "Say with `time` which one the equation advances along."
+        )
+    variables = list(map(str, dataset.data_vars))
+    wanted = _named(states, "states", variables) or variables
+    widest = max((dataset[name].dims for name in wanted), key=lambda d: (found[0] in d, len(d)))
+    space = tuple(sorted(str(d) for d in widest if d not in (found[0], run)))
+    if len(space) > MAX_SPACE_AXES:
+        raise InputError(
+            f"Expected at most {MAX_SPACE_AXES} space dimensions, but got {listing(list(space))}. "
+            "If one of them counts experiments, name it with `run`."
+        )
+    for name in space:
+        if name == "t" or not name.isidentifier():
+            raise InputError(
+                f"Expected a space dimension to have a plain name other than t, so that terms can "
+                f"spell its derivatives, but got {name!r}. Rename it."
+            )
+    return found[0], run, space
+
+
+def _roles(
+    dataset: Any,
+    dimensions: tuple[str, ...],
+    run: str,
+    states: Names,
+    inputs: Names,
+    notes: list[str],
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The variables in use, and which of them are states."""
+    variables = list(map(str, dataset.data_vars))
+    chosen, given = _named(states, "states", variables), _named(inputs, "inputs", variables)
+    if both := set(chosen) & set(given):
+        raise InputError(
+            f"Expected each variable to have one role, but {both.pop()!r} is in both `states` and "
+            "`inputs`. Take it out of one."
+        )
+    explained = []
+    for name in variables:
+        own, reason = set(dataset[name].dims) - {run}, ""
+        if dataset[name].dtype.kind not in "fiu":
+            reason = f"holds {dataset[name].dtype} values, not real numbers"
+        elif not (own <= set(dimensions) if name in given else own == set(dimensions)):
+            reason = f"does not lie on the grid of {listing(list(dimensions))}"
+        elif name == "t" or "`" in name:
+            reason = "has a name that terms cannot use"
+        if reason and (name in chosen or name in given or dataset[name].dtype.kind == "c"):
+            raise InputError(
+                f"Expected a field of real numbers, but {name!r} {reason}. Change it (a complex "
+                "field is two real ones), or list the other variables in `states`."
+            )
+        if name in given:
+            continue
+        if reason or (chosen and name not in chosen):
+            notes.append(f"Left out {name}, which {reason or 'is not in states or inputs'}.")
+        else:
+            explained.append(name)
+    if not explained:
+        raise InputError(
+            "Expected a field of numbers to explain, besides the inputs, but found none among "
+            f"{listing(variables)}. {' '.join([*notes, 'Add one.'])}"
+        )
+    return tuple(name for name in variables if name in explained + given), tuple(explained)
+
+
+def _alike(dataset: Any, columns: tuple[str, ...], dimensions: tuple[str, ...]) -> Any:
+    missing = [name for name in columns if name not in dataset.data_vars]
+    missing += [name for name in dimensions if name not in dataset.dims]
+    if missing:
+        raise InputError(
+            f"Expected the same variables and dimensions in every run, but one lacks "
+            f"{listing(missing)}. Rename them to match the first run."
+        )
+    return dataset
+
+
+def _rising(dataset: Any, dimensions: tuple[str, ...]) -> Any:
+    """The Dataset, sorted along every dimension."""
+    for name in dimensions:
+        index = dataset[name].to_index()
+        if len(index) < MIN_POINTS:
+            raise InputError(
+                f"Expected at least {MIN_POINTS} points along {name!r}, but got {len(index)}. "
+                "Measure at more, or select one to drop the dimension."
+            )
+        if index.dtype.kind not in ("fiumM" if name == dimensions[0] else "fiu"):
+            raise InputError(
+                f"Expected numbers as the coordinates of {name!r}, but got {index[0]!r}. "
+                "Convert them; if the dimension counts experiments, name it with `run`."
+            )
+        if not index.is_unique or not np.isfinite(cells_of(index)).all():
+            raise InputError(
+                f"Expected distinct, finite coordinates along {name!r}, but some repeat or are "
+                "missing. Correct them, or drop those slices."
+            )
+        if index.is_monotonic_decreasing:
+            dataset = dataset.isel({name: slice(None, None, -1)})
+        elif not index.is_monotonic_increasing:
+            dataset = dataset.isel({name: index.argsort()})
+    return dataset
+
+
+def _positions(dataset: Any, name: str) -> Floats:
+    return np.asarray(dataset[name], float)
+
+
+def _array(dataset: Any, name: str, run: str, dimensions: tuple[str, ...]) -> Any:
+    """(runs, t, ...). An input that lacks a dimension is the same all along it."""
+    sizes = {run: dataset.sizes.get(run, 1)} | {d: dataset.sizes[d] for d in dimensions}
+    variable = dataset[name].variable
+    if variable.chunks is None and variable.size > MAX_LOADED and dataset.encoding.get("source"):
+        try:
+            variable = variable.chunk("auto")
+        except ImportError:
+            raise InputError(
+                f"Expected at most {MAX_LOADED:,} values of {name!r} in a file, but got "
+                f"{variable.size:,}. To fit it in pieces, install bayesdisc[dask]."
+            ) from None
+    return variable.set_dims(sizes).transpose(*sizes).data
+
+
+def _known_noise(noise: Any, columns: tuple[str, ...]) -> dict[str, float]:
+    if noise is None:
+        return {}
+    if not isinstance(noise, Mapping) or not all(
+        isinstance(sd, Real) and 0 < float(sd) < np.inf for sd in noise.values()
+    ):
+        raise InputError(
+            "Expected `noise` as a dict from a field to its positive standard deviation, such as "
+            f"{{'u': 0.1}}, but got {noise!r:.80}."
+        )
+    return {name: float(noise[name]) for name in _named(list(noise), "noise", list(columns))}
