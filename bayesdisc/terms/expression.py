@@ -174,6 +174,7 @@ def substitute(expr: Expr, values: dict[Expr, Expr]) -> Expr:
     return builders[expr.op](*args) if expr.op in builders else call(expr.op, args[0])
 
 
+@lru_cache(maxsize=1 << 16)
 def degree(expr: Expr) -> int:
     """How many factors a term has: 1 for `sin(q)` or `u_xx`, 2 for `u*u_x`, 3 for `x^3`."""
     if not variables(expr):

@@ -15,11 +15,6 @@ def quote(name: str) -> str:
 def spell(expr: Expr, order: Sequence[str] = ()) -> str:
     """The text of an expression, with factors in the `order` of their variables' names."""
 
-    def rank(factor: Expr) -> tuple[bool, int, int]:
-        base = ex.split_power(factor)[0]
-        place = order.index(base.name) if base.name in order else len(order)
-        return base.op != "number", len(base.axes), place
-
     def tight(part: Expr) -> str:
         loose = part.op in ("sum", "product", "power") or part.value < 0
         return f"({spell(part, order)})" if loose else spell(part, order)
@@ -37,7 +32,19 @@ def spell(expr: Expr, order: Sequence[str] = ()) -> str:
         return f"{expr.op}({spell(expr.args[0], order)})"
     if expr.op == "power" and ex.split_power(expr)[1] > 0:
         return "^".join(map(tight, expr.args))
-    factors = sorted(ex.parts(expr, "product"), key=rank)
-    above = "*".join(factor(f) for f in factors if ex.split_power(f)[1] > 0) or "1"
+    above, below = in_order(expr, order)
+    top = re.sub(r"^-1\*", "-", "*".join(map(factor, above))) or "1"
+    return "/".join([top, *map(factor, below)])
+
+
+def in_order(product: Expr, order: Sequence[str]) -> tuple[list[Expr], list[Expr]]:
+    """The factors above and below the line: a number first, derivatives last."""
+
+    def rank(factor: Expr) -> tuple[bool, int, int]:
+        base = ex.split_power(factor)[0]
+        place = order.index(base.name) if base.name in order else len(order)
+        return base.op != "number", len(base.axes), place
+
+    factors = sorted(ex.parts(product, "product"), key=rank)
     below = [ex.power(base, ex.number(-n)) for base, n in map(ex.split_power, factors) if n < 0]
-    return "/".join([re.sub(r"^-1\*", "-", above), *map(factor, below)])
+    return [factor for factor in factors if ex.split_power(factor)[1] > 0], below

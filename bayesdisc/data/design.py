@@ -1,0 +1,66 @@
+"""Check the design matrix and target that `regress` is given."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesdisc.arrays import Floats
+from bayesdisc.errors import InputError
+
+FEWEST_ROWS, MOST_COLUMNS = 4, 20_000
+
+
+def read_design(Phi: Any, eta: Any) -> tuple[Floats, Floats, tuple[str, ...]]:
+    """Φ (rows, terms), η (rows,) and the terms' labels."""
+    design, target = _numbers(Phi, "Phi"), _numbers(eta, "eta")
+    design = design[:, None] if design.ndim == 1 else design
+    target = target[:, 0] if target.shape[1:] == (1,) else target
+    if design.ndim != 2 or target.shape != design.shape[:1]:
+        raise InputError(
+            f"Expected Phi of shape (rows, terms) and eta of shape (rows,), but got {design.shape} "
+            f"and {target.shape}. Give one value of eta for each row of Phi."
+        )
+    if len(design) < FEWEST_ROWS or not 0 < design.shape[1] <= MOST_COLUMNS:
+        raise InputError(
+            f"Expected Phi to have at least {FEWEST_ROWS} rows and 1 to {MOST_COLUMNS:,} columns, "
+            f"but its shape is {design.shape}. Add rows, or change the terms."
+        )
+    names = Phi.columns if isinstance(Phi, pd.DataFrame) else range(design.shape[1])
+    labels = tuple(map(str, names))
+    if len(set(labels)) < len(labels):
+        twice = next(label for label in labels if labels.count(label) > 1)
+        raise InputError(f"Phi has two columns named {twice!r}. Rename one of them.")
+    if all(isinstance(x, pd.DataFrame | pd.Series) for x in (Phi, eta)) and not (
+        Phi.index.equals(eta.index)
+    ):
+        raise InputError(
+            "Expected Phi and eta to have the same index, but they differ. Align them, or pass "
+            "eta.to_numpy() to pair the rows by position."
+        )
+    _check_finite(design, [f"column {label!r} of Phi" for label in labels])
+    _check_finite(target[:, None], ["eta"])
+    return design, target, labels
+
+
+def _numbers(values: Any, name: str) -> Floats:
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("they are complex")
+        return np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Expected real numbers in {name}, but: {error}. Correct or remove those values."
+        ) from None
+
+
+def _check_finite(values: Floats, names: list[str]) -> None:
+    flat = values.ravel("K")
+    with np.errstate(all="ignore"):
+        if np.isfinite(flat @ flat):
+            return
+    row, column = np.argwhere(~(np.abs(values) < 1e140))[0]
+    raise InputError(
+        f"Expected finite numbers below 1e140, but row {row} of {names[column]} is "
+        f"{values[row, column]}. Drop that row, or rescale the column."
+    )

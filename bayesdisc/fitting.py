@@ -1,0 +1,134 @@
+"""The one loop: take a form's rows, search them, give the form the weights, repeat."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints
+from bayesdisc.forms.base import Form, S, Settled, State
+from bayesdisc.inference.prior import REQUIRED, Prior, term_prior
+from bayesdisc.inference.regression import Layout, Regression
+from bayesdisc.inference.rows import Rows
+from bayesdisc.inference.search import KICKS, Explorer, Model, least_squares, ranked
+from bayesdisc.progress import progress
+from bayesdisc.system import System
+from bayesdisc.ties import flow_basis, flows_in
+
+CONTENDERS = 4  # models refitted about themselves, besides the current one
+CONTENDING = 8.0  # nats behind the leader within which a model is worth that
+_STEPS, _SETTLED = 12, 0.05  # Gauss-Newton: at most so many, until χ² gains less than this
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The default fit, on which every method builds."""
+
+    settled: Settled
+    regressions: list[Regression]
+    misfits: tuple[str, ...]
+
+
+def fit(data: Any, system: System, form: Form) -> Fit:
+    with progress("Searching", unit="round") as bar:
+        search = Search(system, bar)
+        settled = form.settle(data, system, search)
+        regressions = [search.regression(block) for block in settled.blocks]
+    return Fit(settled, regressions, tuple(settled.misfits))
+
+
+class Search:
+    """Chooses terms and weights for a form's states: the `Fitter` of forms/base.py."""
+
+    def __init__(self, system: System, bar: Any = None) -> None:
+        self._bar, self._candidates, self._basis = bar, len(system.terms), flow_basis(system)
+        self._prior = term_prior(system.degrees, np.bincount(system.owner)[system.owner])
+        self._prior.sign[list(system.signs)] = list(system.signs.values())
+        self._prior.cost[list(system.required)] = REQUIRED
+
+    def _free(self, rows: Rows, flows: Ints | None = None) -> tuple[Rows, Prior, Layout]:
+        """Rows over candidates as rows over free weights, which are the same without ties."""
+        prior = self._prior.subset(rows.columns)
+        if self._basis is None:
+            return rows, prior, Layout(self._candidates, rows.columns)
+        if flows is None:
+            flows = np.flatnonzero(~np.delete(self._basis, rows.columns, axis=0).any(0))
+        basis = self._basis[rows.columns][:, flows]
+        member = basis != 0
+        lead = np.where(member, prior.cost[:, None], np.inf).argmin(0) if len(flows) else flows
+        sign = np.sign(prior.sign @ np.sign(basis))
+        factor = np.column_stack([rows.factor[:, :-1] @ basis, rows.factor[:, -1]])
+        scale = 1 / (np.abs(basis) / rows.scale[:, None]).max(0, initial=0)
+        free = replace(rows, factor=factor, columns=flows, scale=scale)
+        layout = Layout(self._candidates, rows.columns, basis)
+        return free, replace(prior.subset(lead), sign=sign), layout
+
+    def _terms(self, weights: Floats) -> Ints:
+        """The fewest free weights that make up these weights of the candidates."""
+        if self._basis is None:
+            return weights.nonzero()[0]
+        return flows_in(weights, self._basis)
+
+    def _explore(self, state: State, kicks: int) -> Regression:
+        rows, prior, layout = self._free(state.rows())
+        current = tuple(np.flatnonzero(np.isin(rows.columns, self._terms(state.weights))).tolist())
+        explorer = Explorer(rows, prior)
+        met = explorer.summits(current, kicks)
+        best = ranked(met)[0]
+        met |= explorer.around(best, met[best] - CONTENDING, CONTENDERS)
+        if self._bar is not None:
+            self._bar.update()
+        return Regression(rows, prior, layout, best, met)
+
+    @staticmethod
+    def _solution(found: Regression, model: Model) -> tuple[Floats, float]:
+        places = np.array(model, np.intp)
+        weights, score = least_squares(found.rows.subset(places), found.prior.subset(places))
+        return found.layout.expand(weights, places), score
+
+    def step(self, state: S) -> S:
+        found = self._explore(state, KICKS)
+        return state.moved(self._solution(found, found.best)[0])
+
+    def refit(self, state: S) -> tuple[S, float]:
+        terms, columns = self._terms(state.weights), state.weights.nonzero()[0]
+        previous = -np.inf
+        for _ in range(_STEPS):
+            rows, prior, layout = self._free(state.rows(columns), terms)
+            weights, score = least_squares(rows, prior)
+            if not np.isfinite(score):
+                return state, -np.inf
+            state = state.moved(layout.expand(weights))
+            if abs(score - previous) < _SETTLED:
+                break
+            previous = score
+        return state, score
+
+    def choose(self, state: S, thorough: bool = True) -> tuple[S, float]:
+        found = self._explore(state, KICKS if thorough else 4)
+        floor = found.met[found.best] - CONTENDING
+        models = [m for m in ranked(found.met)[:CONTENDERS] if found.met[m] > floor]
+        starts = [self._solution(found, model)[0] for model in models]
+        if state.weights.any() and not any(_same_terms(w, state.weights) for w in starts):
+            starts.append(state.weights)
+        trials = [self.refit(state.moved(weights)) for weights in starts]
+        return max(trials, key=lambda trial: round(trial[1], 3))
+
+    def regression(self, state: State) -> Regression:
+        """The final rows, with the state's own model as the best."""
+        found = self._explore(state, KICKS)
+        best = tuple(
+            np.flatnonzero(np.isin(found.rows.columns, self._terms(state.weights))).tolist()
+        )
+
+        def unreduced() -> Floats:
+            matrix, basis = state.matrix(found.layout.columns), found.layout.basis
+            if basis is None:
+                return matrix
+            return np.column_stack([matrix[:, :-1] @ basis, matrix[:, -1]])
+
+        return replace(found, best=best, unreduced=unreduced)
+
+
+def _same_terms(a: Floats, b: Floats) -> bool:
+    return bool(np.array_equal(a != 0, b != 0))

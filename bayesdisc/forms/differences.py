@@ -1,0 +1,37 @@
+"""Finite differences on uneven steps."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from bayesdisc.arrays import Floats, Ints
+
+
+def distinct(t: Floats, run: Ints, values: Floats) -> tuple[Ints, Floats]:
+    """The first row of each time that has a value, and the mean of its replicates."""
+    rows = np.flatnonzero(~np.isnan(values))
+    first = np.flatnonzero(
+        (np.diff(t[rows], prepend=np.nan) != 0) | (np.diff(run[rows], prepend=-1) != 0)
+    )
+    if len(first) == len(rows):
+        return rows, values[rows]
+    return rows[first], np.add.reduceat(values[rows], first) / np.diff(first, append=len(rows))
+
+
+def central_difference(t: Floats, run: Ints, values: Floats, order: int) -> Floats:
+    """The derivative by the paper's five-point rule (wider above order 4); NaN near a run's ends."""
+    half = max(2, (order + 1) // 2)
+    rows, means = distinct(t, run, values)
+    derivative = np.full(len(t), np.nan)
+    if len(rows) > 2 * half:
+        windows = sliding_window_view(np.arange(len(rows)), 2 * half + 1)
+        windows = windows[run[rows[windows[:, 0]]] == run[rows[windows[:, -1]]]]
+        centre = rows[windows[:, half]]
+        offsets = t[rows[windows]] - t[centre, None]
+        width = offsets[:, -1:] - offsets[:, :1]
+        powers = (offsets / width)[:, :, None] ** np.arange(2 * half + 1)
+        changes = means[windows] - means[windows[:, half, None]]
+        taylor = np.linalg.solve(powers, changes[:, :, None])[:, order]
+        derivative[centre] = (math.factorial(order) * taylor / width**order)[:, 0]
+    return derivative

@@ -1,0 +1,2 @@
+def path_record(*a):
+    return {}, {}

@@ -1,0 +1,56 @@
+"""The default method."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+
+from bayesdisc.errors import InputError
+from bayesdisc.inference.averaging import plausible_models
+from bayesdisc.inference.posterior import Posterior, from_mixture
+from bayesdisc.inference.regression import Regression
+from bayesdisc.inference.relevance import maximise_evidence, threshold_regression
+
+
+def check_threshold(threshold: object) -> None:
+    if not (isinstance(threshold, Real) and 0 <= float(threshold) < np.inf):
+        raise InputError(
+            f"Expected `threshold` to be a number from 0 up, in the units of the weights, "
+            f"but got {threshold!r}."
+        )
+
+
+@dataclass(frozen=True)
+class MLII:
+    """Type-II maximum likelihood.
+
+    Without a `threshold`, the evidence chooses the terms and the draws average over the plausible
+    models. With one, this is Zhang and Lin's Algorithm 1, which drops weights below it.
+    """
+
+    threshold: float | None = None
+    default_draws: ClassVar[int] = 1000
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None:
+            check_threshold(self.threshold)
+
+    def infer(self, regression: Regression, draws: int, rng: np.random.Generator) -> Posterior:
+        rows = regression.rows
+        if self.threshold is None:
+            models, probability = plausible_models(
+                rows, regression.prior, regression.best, regression.met, regression.bonus
+            )
+            best = models[0]
+            fit = maximise_evidence(
+                rows.subset(best.places), replace(best, places=np.arange(len(best.places)))
+            )
+            alpha = np.full(len(rows.columns), np.inf)
+            alpha[best.places] = fit.alpha
+            if np.isfinite(fit.alpha).all():  # ML-II would prune a weak term that is required
+                models[0] = replace(fit.posterior, places=best.places, freedom=best.freedom)
+        else:
+            fit = threshold_regression(rows, self.threshold)
+            models, probability, alpha = [fit.posterior], np.ones(1), fit.alpha
+        return from_mixture(regression, models, probability, alpha, fit.log_evidence, draws, rng)

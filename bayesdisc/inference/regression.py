@@ -1,0 +1,63 @@
+"""What a method is given, and the protocol that it follows."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints
+from bayesdisc.inference.prior import Prior
+from bayesdisc.inference.rows import Rows
+from bayesdisc.inference.search import Model
+
+if TYPE_CHECKING:
+    from bayesdisc.inference.posterior import Posterior
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the columns of some rows stand for the system's candidates."""
+
+    candidates: int  # in the whole system
+    columns: Ints  # those that the rows cover
+    basis: Floats | None = None  # (columns, free weights), where conserved sums tie weights
+
+    def expand(self, free: Floats, places: Ints | None = None) -> Floats:
+        """(..., free weights or those at `places`) -> (..., candidates)."""
+        chosen = slice(None) if places is None else places
+        full = np.zeros((*free.shape[:-1], self.candidates))
+        if self.basis is None:
+            full[..., self.columns[chosen]] = free
+        else:
+            full[..., self.columns] = free @ self.basis[:, chosen].T
+        return full
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The final rows of equations that share their noise, and what the default search found."""
+
+    rows: Rows  # one column per free weight
+    prior: Prior
+    layout: Layout
+    best: Model
+    met: dict[Model, float] = field(default_factory=dict)  # scores on these rows
+    bonus: dict[Model, float] = field(default_factory=dict)  # gained on rows of a model's own
+    # Every row of [Φ | η] as its own entry, for methods that hold rows out; None if not at hand.
+    unreduced: "RowSource | None" = None
+
+
+class RowSource(Protocol):
+    def __call__(self) -> Floats: ...
+
+
+@runtime_checkable
+class Method(Protocol):
+    """The `method` option: a frozen value that takes rows to weights."""
+
+    @property
+    def default_draws(self) -> int: ...
+
+    def infer(
+        self, regression: Regression, draws: int, rng: np.random.Generator
+    ) -> "Posterior": ...

@@ -1,0 +1,103 @@
+"""Search for the sets of terms with the highest score."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bayesdisc.arrays import Floats, Mask
+from bayesdisc.inference import moves
+from bayesdisc.inference.prior import PARSIMONY, Prior, spread
+from bayesdisc.inference.rows import Rows, triangle
+
+Model = tuple[int, ...]  # places among the columns, rising
+KICKS = 20
+
+
+class Explorer:
+    """Walks through the models of one set of rows, from wherever it last stood."""
+
+    def __init__(self, rows: Rows, prior: Prior) -> None:
+        work = np.ascontiguousarray(rows.scaled)
+        self._degree, self._size = prior.degree, 0
+        self._land = moves.Landscape(
+            work,
+            np.zeros(len(prior.cost), np.intp),
+            np.einsum("ij,ij->j", work, work),
+            prior.cost + PARSIMONY,
+            prior.sign,
+            0.0 if rows.known_noise else float(rows.count),
+            rows.largest_model,
+        )
+
+    def _mask(self, model: Model) -> Mask:
+        mask = np.zeros(len(self._degree), bool)
+        mask[list(model)] = True
+        return mask
+
+    def summits(self, current: Model = (), kicks: int = KICKS) -> dict[Model, float]:
+        """Local maxima of the score, from several starts and then from random kicks to the best."""
+        found: dict[Model, float] = {}
+
+        def climb(mask: Mask) -> None:
+            self._size, score = moves.climb(self._land, self._size, mask)
+            found.setdefault(tuple(mask.nonzero()[0].tolist()), score)
+
+        for start in (self._mask(current), self._mask(()), *self._thinned()):
+            climb(start)
+        # A fixed stream: the best model must not depend on the user's seed.
+        width = len(self._degree)
+        for keep, enter in np.random.default_rng(0).random((kicks, 2, width)):
+            best = self._mask(ranked(found)[0])
+            climb(best & (keep > min(0.35, 4 / max(best.sum(), 1))) | (enter * width < 3))
+        return found
+
+    def _thinned(self) -> Iterator[Mask]:
+        """What backward elimination leaves of all terms up to each degree."""
+        land = self._land
+        norms = np.sqrt(land.norms) + 1e-300
+        unit = land.work / norms
+        for top in np.unique(np.maximum(self._degree, 1)):
+            places = np.flatnonzero(self._degree <= top)
+            if len(places) > land.largest:
+                return
+            ridge = 1e-7 * np.eye(len(places) + 1)
+            factor = triangle(np.vstack([unit[:, np.append(places, -1)], ridge]))
+            factor[:, -1] *= norms[-1]
+            root = lapack.dtrtri(factor[:-1, :-1])[0]
+            weights, chi2 = root @ factor[:-1, -1], factor[-1, -1] ** 2
+            kept = moves.eliminate(root @ root.T, weights, land.cost[places], chi2, land.count)
+            yield self._mask(tuple(places[kept]))
+
+    def around(self, model: Model, floor: float, most: int) -> dict[Model, float]:
+        """The model itself, and the `most` best that are one move away and score over `floor`."""
+        self._size = size = moves.go_to(self._land, self._size, self._mask(model))
+        scores, width = moves.scan(self._land, size), len(self._degree)
+        terms, flat = self._land.order[:size].tolist(), scores.ravel()
+        good = np.flatnonzero(flat > floor)
+        good = good[np.argsort(-flat[good].round(4), kind="stable")[:most]]
+        found = {tuple(sorted(terms)): float(flat[-1])}
+        for place, score in zip(good.tolist(), flat[good].tolist(), strict=True):
+            drop, add = divmod(place, width + 1)
+            found[tuple(sorted(terms[:drop] + terms[drop + 1 :] + [add] * (add < width)))] = score
+        return found
+
+
+def ranked(scores: dict[Model, float]) -> list[Model]:
+    """Best first. Ties go to the earlier terms, not to rounding."""
+    return sorted(scores, key=lambda model: (-round(scores[model], 4), model))
+
+
+def least_squares(rows: Rows, prior: Prior) -> tuple[Floats, float]:
+    """The weights of the model that has every column of `rows`, and its score in the data's units."""
+    size = len(rows.columns)
+    factor = triangle(np.vstack([rows.scaled, np.zeros((1, size + 1))]))
+    if size > rows.largest_model or not np.all(np.abs(factor.diagonal()[:size]) > 0):
+        return np.zeros(size), -np.inf
+    root = lapack.dtrtri(factor[:-1, :-1])[0] if size else factor[:0, :0]
+    weights, variance, chi2 = root @ factor[:-1, -1], (root**2).sum(1), factor[-1, -1] ** 2
+    count, noise = (0.0, 1.0) if rows.known_noise else (rows.count, chi2 / (rows.count - size))
+    chi2 += (weights**2 / variance) @ (prior.sign * weights < 0)
+    occam = np.log(spread(weights, noise * variance) * factor.diagonal()[:size] ** 2)
+    score = moves.log_fit(chi2, float(count), size) - (0.5 * occam + prior.cost + PARSIMONY).sum()
+    return weights * rows.scale, score + rows.log_jacobian

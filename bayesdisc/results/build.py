@@ -1,0 +1,121 @@
+"""Label a posterior, and pack it with what its form recorded. docs/results.md gives the layout."""
+
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesdisc import __version__
+from bayesdisc.arrays import Floats
+from bayesdisc.data.table import Table
+from bayesdisc.forms.base import Labelled, Record
+from bayesdisc.inference.posterior import Posterior
+from bayesdisc.system import System
+
+SHOWN = 0.05  # the probability from which a term is in `weight`, not `minor_weight`
+DRAW = ("chain", "draw")
+
+
+def option(value: Any) -> dict[str, Any]:
+    """A frozen option, such as a method or a form, by its name and fields."""
+    fields = asdict(value) if is_dataclass(value) and not isinstance(value, type) else {}
+    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in fields.items()}
+    return {"name": type(value).__name__, "options": plain}
+
+
+def result_settings(kind: str, system: System, record: Record, **more: Any) -> dict[str, Any]:
+    return {
+        "kind": kind,
+        "version": __version__,
+        "system": system.to_json(),
+        "notes": record.notes,
+        "misfits": record.misfits,
+        "ambiguities": record.ambiguities,
+        **more,
+    }
+
+
+def table_settings(table: Table) -> dict[str, Any]:
+    return {"states": table.states, "inputs": table.inputs, "clock": asdict(table.clock)}
+
+
+def result_groups(system: System, posterior: Posterior, record: Record) -> dict[str, xr.Dataset]:
+    groups = {
+        "posterior": _draws(system, posterior, record),
+        "estimates": _estimates(system, posterior),
+    }
+    fixed = {f"{e.label}: {term.label}": w for e in system.equations for term, w in e.fixed}
+    if fixed:
+        groups["constant_data"] = xr.Dataset(
+            {"fixed_weight": ("fixed_coefficient", list(fixed.values()))},
+            {"fixed_coefficient": list(fixed)},
+        )
+    if posterior.sample_stats:
+        stats = {name: (DRAW, values) for name, values in posterior.sample_stats.items()}
+        groups["sample_stats"] = xr.Dataset(stats, draw_coordinates(posterior.weights))
+    if record.observed:
+        coordinates = {name: entry for name, entry in record.observed.items() if name != "y"}
+        groups["observed_data"] = xr.Dataset({"y": record.observed["y"]}, coordinates)
+    if record.fit:
+        groups["fit"] = xr.Dataset(record.fit)
+    return groups
+
+
+def draw_coordinates(draws: Floats) -> dict[str, Any]:
+    return {"chain": np.arange(draws.shape[0]), "draw": np.arange(draws.shape[1])}
+
+
+def _draws(system: System, posterior: Posterior, record: Record) -> xr.Dataset:
+    labels, weights = np.array(system.labels, str), posterior.weights
+    drawn = weights.any((0, 1))
+    shown = posterior.selected | (drawn & ~(posterior.marginals.probability < SHOWN))
+    minor = drawn & ~shown
+    main = (*DRAW, "coefficient")
+    variables: Labelled = {
+        "weight": (main, weights[..., shown]),
+        "included": (main, weights[..., shown] != 0),
+        "minor_weight": ((*DRAW, "minor_coefficient"), weights[..., minor]),
+        "beta": ((*DRAW, "block"), posterior.beta),
+    }
+    if posterior.alpha.ndim > 1:
+        variables["alpha"] = (main, posterior.alpha[..., shown])
+    variables |= {name: ((*DRAW, *dims), values) for name, (dims, values) in record.draws.items()}
+    coordinates = {"coefficient": labels[shown], "minor_coefficient": labels[minor]}
+    if "end_state" in variables and "state" in variables["end_state"][0]:
+        coordinates["state"] = np.array([state.label for state in system.states])
+    return xr.Dataset(variables, draw_coordinates(weights) | coordinates)
+
+
+def _estimates(system: System, posterior: Posterior) -> xr.Dataset:
+    probability, mean, sd = map(np.array, zip(*posterior.rivals, strict=True))
+    relative = np.divide(sd, mean, np.zeros_like(sd), where=mean != 0) ** 2
+    error_bar = [relative[:, system.owner == i].sum(1) for i in range(len(system.equations))]
+    alpha = posterior.alpha if posterior.alpha.ndim == 1 else np.median(posterior.alpha, (0, 1))
+    return xr.Dataset(
+        {name: ("candidate", values) for name, values in posterior.marginals._asdict().items()}
+        | {
+            "alpha": ("candidate", alpha),
+            "beta": ("block", posterior.beta.mean((0, 1))),
+            "log_evidence": ((), posterior.log_evidence),
+            "model_probability": ("model", probability),
+            "model_mean": (("model", "candidate"), mean),
+            "model_sd": (("model", "candidate"), sd),
+            "error_bar": (("model", "equation"), np.transpose(error_bar)),
+        },
+        {"candidate": list(system.labels), "equation": [e.label for e in system.equations]},
+    )
+
+
+def measurements(table: Table) -> xr.Dataset:
+    """The table as it was read, from which `stored.table` makes it again."""
+    variables: Labelled = {
+        "t": (("sample",), table.t),
+        "run_size": (("run",), np.diff(table.bounds)),
+        "value": (("column", "sample"), np.array(list(table.columns.values()))),
+    }
+    coordinates = {"run": list(table.runs), "column": list(table.columns)}
+    if table.noise:
+        variables["known_sd"] = (("known", "sample"), np.array(list(table.noise.values())))
+        coordinates["known"] = list(table.noise)
+    return xr.Dataset(variables, coordinates)

@@ -1,0 +1,49 @@
+"""Take a result, fresh or reopened, back to the values that made it."""
+
+import numpy as np
+
+from bayesdisc.arrays import Floats
+from bayesdisc.data.table import Clock, Table
+from bayesdisc.results.container import Result, group, group_names, settings
+from bayesdisc.system import System
+
+
+def system(result: Result) -> System:
+    return System.from_json(settings(result)["system"])
+
+
+def table(result: Result) -> Table:
+    saved, data = settings(result)["table"], group(result, "measurements")
+
+    def named(variable: str, names: str) -> dict[str, Floats]:
+        if variable not in data:
+            return {}
+        return dict(zip(data[names].values.tolist(), data[variable].values, strict=True))
+
+    return Table(
+        t=data["t"].values,
+        bounds=np.append(0, np.cumsum(data["run_size"].values)).astype(np.intp),
+        runs=tuple(data["run"].values.tolist()),
+        columns=named("value", "column"),
+        states=tuple(saved["states"]),
+        inputs=tuple(saved["inputs"]),
+        noise=named("known_sd", "known"),
+        clock=Clock(**saved["clock"]),
+    )
+
+
+def weights(result: Result) -> Floats:
+    """(chain, draw, candidates): `weight` and `minor_weight` together, in the system's order."""
+    posterior, labels = group(result, "posterior"), group(result, "estimates").indexes["candidate"]
+    full = np.zeros((posterior.sizes["chain"], posterior.sizes["draw"], len(labels)))
+    for name, dim in (("weight", "coefficient"), ("minor_weight", "minor_coefficient")):
+        if posterior.sizes.get(dim):
+            full[..., labels.get_indexer(posterior[dim].values)] = posterior[name].values
+    return full
+
+
+def fit(result: Result) -> dict[str, Floats]:
+    """The arrays that the form recorded."""
+    if "fit" not in group_names(result):
+        return {}
+    return {str(name): array.values for name, array in group(result, "fit").variables.items()}

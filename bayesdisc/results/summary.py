@@ -1,0 +1,47 @@
+"""A result as tables."""
+
+import numpy as np
+import pandas as pd
+
+from bayesdisc.inference.marginals import Marginals
+from bayesdisc.results import stored
+from bayesdisc.results.container import Result, group
+from bayesdisc.results.equations import model_equations
+
+
+def summary(result: Result) -> pd.DataFrame:
+    """One row per candidate term.
+
+    `mean`, `sd`, `lower` and `upper` (central 95%) average over the plausible models, in which an
+    absent term is 0. `probability` is the chance that the term is present, and `selected` marks
+    the best model. Fixed weights have sd 0.
+    """
+    system, estimates = stored.system(result), group(result, "estimates").variables
+    fixed = [(i, term, w) for i, e in enumerate(system.equations) for term, w in e.fixed]
+    value, zero = np.array([w for *_, w in fixed], float), np.zeros(len(fixed))
+    exact = Marginals(value, zero, value, value, zero + 1, value, zero)
+    owner = np.append(system.owner, [i for i, *_ in fixed]).astype(int)
+    columns = {
+        "equation": np.array([e.label for e in system.equations], object)[owner],
+        "term": np.array([t.label for t in (*system.terms, *(t for _, t, _ in fixed))], object),
+        "selected": np.append(estimates["model_mean"].values[0], value) != 0,
+        **{name: np.append(estimates[name].values, v) for name, v in exact._asdict().items()},
+    }
+    order = np.argsort(owner, kind="stable")
+    return pd.DataFrame({name: column[order] for name, column in columns.items()})
+
+
+def candidates(result: Result) -> pd.DataFrame:
+    """Rival models: the best, then the most probable others.
+
+    `error_bar` is Zhang and Lin's (3.13), the sum of (sd / mean)², over all the equations.
+    """
+    system, estimates = stored.system(result), group(result, "estimates")
+    models = zip(estimates["model_mean"].values, estimates["model_sd"].values, strict=True)
+    return pd.DataFrame(
+        {
+            "equations": ["; ".join(map(str, model_equations(system, *model))) for model in models],
+            "probability": estimates["model_probability"].values,
+            "error_bar": estimates["error_bar"].values.sum(1),
+        }
+    )

@@ -1,0 +1,83 @@
+"""The ending that `discover` and `regress` share: infer, label, predict and warn."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from threadpoolctl import ThreadpoolController
+
+from bayesdisc.arrays import Ints
+from bayesdisc.errors import AmbiguityWarning, InputError, MisfitWarning
+from bayesdisc.fitting import Fit
+from bayesdisc.forms.base import Predictor, Record
+from bayesdisc.inference.mlii import MLII
+from bayesdisc.inference.posterior import Posterior, joined
+from bayesdisc.inference.regression import Method
+from bayesdisc.results import build
+from bayesdisc.results.ambiguity import rival_terms
+from bayesdisc.results.container import Result, pack
+from bayesdisc.results.predictions import UNASKED, prediction_groups
+from bayesdisc.sampling import MAX_CELLS, check_draws
+from bayesdisc.system import System
+
+
+def check_method(method: Method | None, draws: int | None, candidates: int) -> tuple[Method, int]:
+    method = MLII() if method is None else method
+    if isinstance(method, type) or not isinstance(method, Method):
+        raise InputError(
+            f"Expected `method` to be a value such as MLII() or NUTS(), but got {method!r}."
+        )
+    return method, check_draws(method.default_draws if draws is None else draws, candidates)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The matrices of a search are small, and waking threads for them costs more than it saves."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        yield
+
+
+def infer(
+    system: System, fit: Fit, method: Method, draws: int, rng: np.random.Generator
+) -> tuple[Posterior, Record]:
+    posterior = joined([method.infer(regression, draws, rng) for regression in fit.regressions])
+    record = fit.settled.record(posterior.weights, posterior.rivals[0].mean, rng)
+    return posterior, replace(
+        record,
+        misfits=fit.misfits + record.misfits,
+        ambiguities=record.ambiguities + rival_terms(system, posterior),
+    )
+
+
+def answer(
+    system: System,
+    posterior: Posterior,
+    record: Record,
+    predictor: Callable[[Ints], Predictor],
+    rng: np.random.Generator,
+    groups: dict[str, xr.Dataset],
+    **settings: Any,
+) -> Result:
+    """The result, with the verb's own `groups` and `settings` (`kind` and `method` at least)."""
+    groups = build.result_groups(system, posterior, record) | groups
+    size = groups["observed_data"]["y"].size if "observed_data" in groups else 0
+    if 0 < size <= min(UNASKED, MAX_CELLS // (2 * posterior.beta.size)):
+        columns = np.flatnonzero(posterior.weights.any((0, 1)))
+        weights, observed = posterior.weights[..., columns], groups["observed_data"]
+        groups |= prediction_groups(predictor(columns), observed, weights, posterior.beta, rng)
+    for text in record.misfits:
+        warnings.warn(text, MisfitWarning, stacklevel=3)
+    for text in record.ambiguities:
+        warnings.warn(text, AmbiguityWarning, stacklevel=3)
+    settings["averaged"] = settings["method"] == build.option(MLII())
+    return pack(groups, build.result_settings(system=system, record=record, **settings))
