@@ -8,6 +8,8 @@ import xarray as xr
 
 from bayesdisc import __version__
 from bayesdisc.arrays import Floats
+from bayesdisc.data.excerpt import KEPT, excerpt
+from bayesdisc.data.field import Field
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Labelled, Record
 from bayesdisc.inference.posterior import Posterior
@@ -36,8 +38,16 @@ def result_settings(kind: str, system: System, record: Record, **more: Any) -> d
     }
 
 
-def table_settings(table: Table) -> dict[str, Any]:
+def table_settings(table: Table | Field) -> dict[str, Any]:
     return {"states": table.states, "inputs": table.inputs, "clock": asdict(table.clock)}
+
+
+def data_settings(data: Table | Field) -> dict[str, Any]:
+    """The entry "table" or "field" of a result's settings."""
+    if isinstance(data, Table):
+        return {"table": table_settings(data)}
+    own = {"axes": data.axes, "noise": data.noise, "whole": data.size <= KEPT}
+    return {"field": table_settings(data) | own}
 
 
 def result_groups(system: System, posterior: Posterior, record: Record) -> dict[str, xr.Dataset]:
@@ -107,8 +117,23 @@ def _estimates(system: System, posterior: Posterior) -> xr.Dataset:
     )
 
 
-def measurements(table: Table) -> xr.Dataset:
-    """The table as it was read, from which `stored.table` makes it again."""
+def measurements(data: Table | Field) -> xr.Dataset:
+    """The data as they were read, from which `stored.data` makes them again."""
+    return _table(data) if isinstance(data, Table) else _field(excerpt(data))
+
+
+def _field(field: Field) -> xr.Dataset:
+    """Grid g is `value_g`, with the dimensions `column`, `run_g` and `axis0_g`, `axis1_g`, ..."""
+    variables: Labelled = {}
+    for g, grid in enumerate(field.grids):
+        axes = {f"axis{a}_{g}": nodes for a, nodes in enumerate(grid.coordinates)}
+        values = np.array([grid.values[name] for name in field.columns])
+        variables[f"value_{g}"] = (("column", f"run_{g}", *axes), values)
+        variables |= {name: ((name,), nodes) for name, nodes in axes.items()}
+    return xr.Dataset(variables, {"run": list(field.runs), "column": list(field.columns)})
+
+
+def _table(table: Table) -> xr.Dataset:
     variables: Labelled = {
         "t": (("sample",), table.t),
         "run_size": (("run",), np.diff(table.bounds)),

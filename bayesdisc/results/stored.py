@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesdisc.arrays import Floats
+from bayesdisc.data.field import Field, Grid
 from bayesdisc.data.table import Clock, Table
 from bayesdisc.results.container import Result, group, group_names, settings
 from bayesdisc.system import System
@@ -10,6 +11,33 @@ from bayesdisc.system import System
 
 def system(result: Result) -> System:
     return System.from_json(settings(result)["system"])
+
+
+def data(result: Result) -> Table | Field:
+    return field(result) if "field" in settings(result) else table(result)
+
+
+def field(result: Result) -> Field:
+    """Of a large field, a result keeps only an excerpt."""
+    saved, data = settings(result)["field"], group(result, "measurements")
+    columns = tuple(data["column"].values.tolist())
+    arrays = [data[f"value_{g}"] for g in range(len(data.data_vars))]
+    return Field(
+        axes=tuple(saved["axes"]),
+        grids=tuple(
+            Grid(
+                tuple(array[axis].values for axis in array.dims[2:]),
+                dict(zip(columns, array.values, strict=True)),
+            )
+            for array in arrays
+        ),
+        runs=tuple(data["run"].values.tolist()),
+        columns=columns,
+        states=tuple(saved["states"]),
+        inputs=tuple(saved["inputs"]),
+        noise=saved["noise"],
+        clock=Clock(**saved["clock"]),
+    )
 
 
 def table(result: Result) -> Table:

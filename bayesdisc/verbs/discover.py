@@ -36,7 +36,7 @@ def discover(
     Args:
         data: A DataFrame, a list of them (runs), a dict of arrays, an xarray Dataset, or paths.
         library: Candidate terms: strings, a builder's value, or a dict from equation to either.
-            By default, polynomials.
+            By default, polynomials; for a field, times its space derivatives too.
         time: The column of the independent variable, which terms always call `t`.
         run: The column that tells runs apart.
         states: The columns to explain. By default, all that have no other role.
@@ -90,5 +90,5 @@ def discover(
             kind="discover",
             method=build.option(method),
             form=build.option(question.form),
-            table=build.table_settings(question.data),
+            **build.data_settings(question.data),
         )

@@ -5,12 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayesdisc import fitting
+from bayesdisc.data.excerpt import KEPT
+from bayesdisc.data.field import Field, read_field
 from bayesdisc.data.read import read_table
+from bayesdisc.data.sources import is_dataset, is_field, load
+from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.forms.base import Form
 from bayesdisc.forms.pointwise import Pointwise
+from bayesdisc.forms.weak.axis import points_for
+from bayesdisc.forms.weak.form import Weak
 from bayesdisc.specification import Libraries, Specification, specify
 from bayesdisc.system import System
+from bayesdisc.terms.derivatives import field_libraries
 from bayesdisc.terms.parser import Scope
 
 Names = str | Iterable[str] | None
@@ -18,7 +25,7 @@ Names = str | Iterable[str] | None
 
 @dataclass(frozen=True)
 class Question:
-    data: Any  # a Table, or a field
+    data: Table | Field
     specification: Specification
     libraries: list[Libraries]  # each after the first is tried while misfit remains
     form: Form
@@ -55,10 +62,40 @@ def ask(
         raise InputError(
             f"Expected `form` to be StateSpace(), Weak() or Pointwise(), but got {form!r}."
         )
-    table = read_table(data, time=time, run=run, states=states, inputs=inputs, noise=noise)
-    names = tuple(name for name in table.columns if name in table.states + table.inputs)
-    specification = specify(Scope(names), table.states, targets, assume)
-    if form is None:
-        form = Pointwise()
-    libraries = list(specification.default_libraries()) if library is None else [library]
-    return Question(table, specification, libraries, form, table.notes)
+    data = load(data)
+    options: dict[str, Any] = {"time": time, "run": run, "states": states, "inputs": inputs}
+    record: Table | Field
+    if is_field(data, run) or (_is_lazy(data) and not isinstance(form, Pointwise)):
+        record = read_field(data, noise=noise, **options)
+        scope, form = Scope(record.columns, record.axes), _field_form(form)
+    else:
+        record = read_table(data, noise=noise, **options)
+        scope = Scope(tuple(n for n in record.columns if n in record.states + record.inputs))
+        form = form or Pointwise()
+    specification = specify(scope, record.states, targets, assume)
+    libraries = _default_libraries(record, specification) if library is None else [library]
+    return Question(record, specification, libraries, form, record.notes)
+
+
+def _is_lazy(data: Any) -> bool:
+    """Whether Dask holds a Dataset too large to read as a table."""
+    return is_dataset(data) and any(
+        array.chunks is not None and array.size > KEPT for array in data.data_vars.values()
+    )
+
+
+def _field_form(form: Form | None) -> Form:
+    if not isinstance(form, Weak | Pointwise | None):
+        raise InputError(
+            f"Expected Weak() or Pointwise() for a field, or for runs too large for memory, but "
+            f"got {form!r}. Leave `form` out."
+        )
+    return form or Weak()
+
+
+def _default_libraries(record: Table | Field, specification: Specification) -> list[Libraries]:
+    if isinstance(record, Table) or len(record.axes) == 1:
+        return list(specification.default_libraries())
+    points = max(min(grid.shape[2:]) for grid in record.grids)
+    highest = max(order for order in range(1, 5) if order == 1 or points_for(4, order) <= points)
+    return list(field_libraries(specification.scope, specification.variables, highest))

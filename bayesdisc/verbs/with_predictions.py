@@ -17,7 +17,7 @@ def with_predictions(result: Result, *, seed: Seed = 0) -> Result:
     saved, names = settings(result), group_names(result)
     if "log_likelihood" in names:
         return with_groups(result, {})
-    data = stored.table(result) if "measurements" in names else None
+    data = stored.data(result) if "measurements" in names else None
     weights, beta = stored.weights(result), group(result, "posterior")["beta"].values
     columns = np.flatnonzero(weights.any((0, 1)))
     form = _form(**saved["form"])

@@ -1,0 +1,275 @@
+"""One block of a record: its terms averaged over windows, and how noise enters them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import product
+from math import comb, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints
+from bayesdisc.forms.weak.axis import axis_on, overlapping
+from bayesdisc.forms.weak.banded import PANEL, Root
+from bayesdisc.forms.weak.expansion import Expansion, Orders, change, covariance, jets_of
+from bayesdisc.forms.weak.spectrum import passed_covariance
+from bayesdisc.forms.weak.stencils import along
+from bayesdisc.terms import expression as ex
+from bayesdisc.terms.expression import Expr
+from bayesdisc.terms.program import assemble, run
+
+_AT_ONCE = 4_000_000  # values of terms in memory
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Variables on a smooth grid. An array of length 1 along an axis is constant along it."""
+
+    coordinates: tuple[Floats, ...]
+    values: Floats  # (variables, *grid)
+    smooth: Floats  # (variables, *grid)
+    variance: Floats  # (variables, *grid): of the noise in `values`
+    cutoffs: Floats  # (variables, axes): of `smooth`, in radians per step
+    taper: Floats  # (*grid): multiplies every window
+
+    def inside(self, box: tuple[slice, ...]) -> "Sample":
+        def cut(array: Floats) -> Floats:
+            sizes = array.shape[-len(box) :]
+            return array[
+                ..., *(s if n > 1 else slice(None) for s, n in zip(box, sizes, strict=True))
+            ]
+
+        return Sample(
+            tuple(nodes[part] for nodes, part in zip(self.coordinates, box, strict=True)),
+            *map(cut, (self.values, self.smooth, self.variance)),
+            self.cutoffs,
+            cut(self.taper),
+        )
+
+
+class Source(NamedTuple):
+    """White noise on the grid. Equation e takes it in as Σₘ ∫ ψ⁽ᵐ⁾ gains[e, m] noise."""
+
+    variance: Floats
+    gains: dict[tuple[int, Orders], Floats]
+
+
+class Block:
+    """Rows count windows first and equations second. Grid axes are in the block's own order."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        expansion: Expansion,
+        counts: Sequence[int],
+        widest: int,
+        seed: tuple[int, ...],
+    ) -> None:
+        axes = [
+            axis_on(nodes, int(count), order, widest)
+            for nodes, count, order in zip(
+                sample.coordinates, counts, expansion.orders, strict=True
+            )
+        ]
+        # The covariance has its narrowest band if the axis with most windows counts slowest.
+        self._order = np.argsort([-axis.windows / axis.degree for axis in axes], kind="stable")
+        self.expansion, self.seed = expansion, seed
+        self.axes = [axes[a] for a in self._order]
+        self._names = [expansion.axes[a] for a in self._order]
+        self._nodes = np.ix_(*(sample.coordinates[a] for a in self._order))
+        self._cutoffs = sample.cutoffs[:, self._order]
+        self.smooth, self.remainder, self.variance = (
+            np.ascontiguousarray(array.transpose(0, *(self._order + 1)))
+            for array in (sample.smooth, sample.values - sample.smooth, sample.variance)
+        )
+        self.taper = sample.taper.transpose(self._order)
+        self.shape = self.smooth.shape[1:]
+        self._flat = (0,) * len(axes)
+        # A window that barely reaches past a hole is all but a copy of its neighbours.
+        self.kept = self._test(self.taper, self._flat) > 0.02 * self.volumes
+
+    @cached_property
+    def volumes(self) -> Floats:
+        """(windows,)"""
+        return self._test(np.ones((1,) * len(self.axes)), self._flat)
+
+    @property
+    def centres(self) -> Floats:
+        """(windows, axes), with axes in the expansion's order."""
+        starts = [nodes.flat[0] for nodes in self._nodes]
+        grids = np.meshgrid(*(axis.centres for axis in self.axes), indexing="ij")
+        return (np.reshape(grids, (len(grids), -1)).T + starts)[:, np.argsort(self._order)]
+
+    @cached_property
+    def cell(self) -> Floats:
+        """(*grid): the volume that each point stands for."""
+        return prod(np.ix_(*(_constant_if_even(axis.steps) for axis in self.axes)))
+
+    def _orders(self, jet: Expr) -> Orders:
+        return tuple(jet.axes.count(name) for name in self._names)
+
+    def _test(self, values: Floats, orders: Orders) -> Floats:
+        """(..., *grid) -> (..., windows): integrals against a derivative of each window."""
+        lead = values.ndim - len(self.axes)
+        for a, (axis, m) in enumerate(zip(self.axes, orders, strict=True)):
+            values = along(axis.tests[m], values, lead + a)
+        return values.reshape(*values.shape[:lead], -1)
+
+    def _differentiate(self, values: Floats, orders: Orders) -> Floats:
+        for a, (axis, m) in enumerate(zip(self.axes, orders, strict=True)):
+            if m:
+                values = along(axis.derivatives[m], values, a)
+        return values
+
+    def _jets(self, fields: Floats, jets: Sequence[Expr]) -> dict[Expr, Floats]:
+        names = self.expansion.names
+        return {j: self._differentiate(fields[names.index(j.name)], self._orders(j)) for j in jets}
+
+    @cached_property
+    def _point(self) -> dict[Expr, Floats]:
+        """Every variable of the terms, on the smooth field."""
+        axes = dict(zip(map(ex.variable, self._names), self._nodes, strict=True))
+        return self._jets(self.smooth, self.expansion.jets) | axes
+
+    def _evaluate(self, exprs: Sequence[Expr], values: dict[Expr, Floats]) -> Iterator[Floats]:
+        """Batches (expressions, *grid)."""
+        used = tuple(sorted(frozenset().union(*map(ex.variables, exprs))))
+        arguments = np.empty((len(used), *self.shape))
+        for row, variable in zip(arguments, used, strict=True):
+            row[...] = values[variable]
+        size = prod(self.shape)
+        step = max(_AT_ONCE // size, 1)
+        for start in range(0, len(exprs), step):
+            program = assemble(tuple(exprs[start : start + step]), used)
+            yield run(program, arguments.reshape(len(used), size)).reshape(-1, *self.shape)
+
+    def _averages(self, exprs: Sequence[Expr], values: dict[Expr, Floats]) -> Floats:
+        """(windows, expressions)"""
+        batches = [np.zeros((0, len(self.kept)))]
+        for batch in self._evaluate(exprs, values):
+            if self.taper.size > 1:
+                batch = np.where(self.taper > 0, batch * self.taper, 0.0)
+            batches.append(self._test(batch, self._flat))
+        return np.vstack(batches).T
+
+    @cached_property
+    def base(self) -> Floats:
+        """(windows, terms): the terms on the smooth field, less the bias of its own noise."""
+        expansion, steps = self.expansion, np.ix_(*(axis.steps for axis in self.axes))
+        spread = {}
+        for a, b in expansion.pairs:
+            v = expansion.names.index(a.name)
+            along_axes = zip(self._cutoffs[v], self._orders(a), self._orders(b), steps, strict=True)
+            spread[covariance(a, b)] = self.variance[v] * prod(
+                passed_covariance(cutoff, m, n) / step ** (m + n)
+                for cutoff, m, n, step in along_axes
+            )
+        return self._averages(expansion.unbiased, self._point | spread)
+
+    @cached_property
+    def columns(self) -> Floats:
+        """(windows, terms): the terms on the data."""
+        return self.base + self.response(self.remainder, tuple(range(self.base.shape[1])))
+
+    def response(self, changes: Floats, places: tuple[int, ...]) -> Floats:
+        """(windows, places): how these terms respond to changes (variables, *grid)."""
+        exprs = self.expansion.about(places)
+        used = frozenset().union(*map(ex.variables, exprs))
+        jets = self._jets(changes, [jet for jet in self.expansion.jets if change(jet) in used])
+        return self._averages(exprs, self._point | {change(jet): v for jet, v in jets.items()})
+
+    def gains(self, coefficients: Floats) -> list[dict[tuple[int, Orders], Floats]]:
+        """Per variable, the gains of the equations `coefficients @ terms = 0`."""
+        terms, axes = self.expansion.terms, self.expansion.axes
+        entries = [
+            (int(e), jet, coefficients[e, j], ex.partial(terms[j], jet))
+            for e, j in zip(*coefficients.nonzero(), strict=True)
+            for jet in jets_of(terms[j], axes)
+        ]
+        varying = list(dict.fromkeys(slope for *_, slope in entries if slope.op != "number"))
+        rows = (row for batch in self._evaluate(varying, self._point) for row in batch)
+        values = dict(zip(varying, rows, strict=True))
+        slopes: dict[tuple[int, Expr], Floats] = defaultdict(float)  # type: ignore[arg-type]
+        for e, jet, weight, slope in entries:
+            slopes[e, jet] = slopes[e, jet] + weight * values.get(slope, slope.value)
+
+        gains: list[dict[tuple[int, Orders], Floats]] = [{} for _ in self.expansion.names]
+        for (e, jet), slope in slopes.items():
+            own, orders = gains[self.expansion.names.index(jet.name)], self._orders(jet)
+            slope = np.where(self.taper > 0, slope * self.taper, 0.0)
+            # By parts, ∫ ψ g ∂ᵏ(noise) = ± ∫ ∂ᵏ(ψ g) noise; then Leibniz's rule.
+            for m in product(*(range(k + 1) for k in orders)):
+                rest = tuple(k - i for k, i in zip(orders, m, strict=True))
+                if not any(k and n == 1 for k, n in zip(rest, slope.shape, strict=True)):
+                    factor = (-1) ** sum(orders) * prod(map(comb, orders, m))
+                    own[e, m] = own.get((e, m), 0.0) + factor * self._differentiate(slope, rest)
+        return gains
+
+    def forcing(self, equation: int, intensity: float) -> Source:
+        """White noise in an equation itself."""
+        return Source(intensity / self.cell, {(equation, self._flat): self.taper})
+
+    def push(self, source: Source, noise: Floats, equations: int) -> Floats:
+        """J noise: (..., *grid) -> (..., windows, equations)."""
+        out = np.zeros((*noise.shape[: -len(self.axes)], len(self.kept), equations))
+        for (e, m), gain in source.gains.items():
+            out[..., e] += self._test(gain * noise, m)
+        return out
+
+    def pull(self, source: Source, weights: Floats) -> Floats:
+        """Jᵀ weights: (some, windows, equations) -> (some, *grid)."""
+        out = np.zeros((len(weights), *self.shape))
+        for (e, orders), gain in source.gains.items():
+            part = weights[..., e].reshape(-1, *(axis.windows for axis in self.axes))
+            for a in reversed(range(len(orders))):
+                part = along(self.axes[a].tests[orders[a]].T, part, a + 1)
+            out += gain * part
+        return out
+
+    def root(self, sources: Sequence[Source], equations: int) -> tuple[Root, Floats]:
+        """The factor of the rows' covariance Σ J variance Jᵀ, and its diagonal."""
+        layout = tuple((axis.windows, axis.degree) for axis in self.axes)
+        apart, column = _pair_places(layout)
+        width = min((int(apart.max()) + 1) * equations, len(self.kept) * equations) + PANEL
+        band = np.zeros((len(self.kept) * equations, width))
+        for e, f in product(range(equations), repeat=2):
+            parts: dict[tuple[tuple[int, int], ...], Floats] = defaultdict(float)  # type: ignore[arg-type]
+            for variance, gains in sources:
+                firsts = [(m, variance * gain) for (i, m), gain in gains.items() if i == e]
+                seconds = [(n, gain) for (i, n), gain in gains.items() if i == f]
+                for (m, first), (n, second) in product(firsts, seconds):
+                    key = tuple(zip(m, n, strict=True))
+                    parts[key] = parts[key] + first * second
+            if parts:
+                offset = apart * equations + (e - f)
+                lower = offset >= 0
+                places = (column * equations + f) * width + offset
+                band.ravel()[places[lower]] = self._contract(parts).ravel()[lower]
+        diagonal = band[:, 0].copy()
+        return Root(band, np.repeat(self.kept, equations) & (diagonal > 0)), diagonal
+
+    def _contract(self, parts: dict[tuple[tuple[int, int], ...], Floats]) -> Floats:
+        """Σ ∫ ψₖ⁽ᵐ⁾ ψₗ⁽ⁿ⁾ part for all overlapping k, l: axis by axis, as windows are products."""
+        for a, axis in enumerate(self.axes):
+            merged: dict[tuple[tuple[int, int], ...], Floats] = defaultdict(float)  # type: ignore[arg-type]
+            for key, part in parts.items():
+                merged[key[1:]] = merged[key[1:]] + along(axis.pairs(*key[0], a == 0), part, a)
+            parts = merged
+        return parts[()]
+
+
+def _constant_if_even(steps: Floats) -> Floats:
+    return steps if np.ptp(steps) > 1e-9 * steps[0] else steps[:1]
+
+
+@lru_cache(maxsize=8)
+def _pair_places(layout: tuple[tuple[int, int], ...]) -> tuple[Ints, Ints]:
+    """For each pair that `_contract` gives: row less column, and column, in window numbers."""
+    row = column = np.zeros(1, np.intp)
+    for a, (windows, degree) in enumerate(layout):
+        first, second = overlapping(windows, degree, a == 0)
+        row = np.add.outer(row * windows, first).ravel()
+        column = np.add.outer(column * windows, second).ravel()
+    return row - column, column

@@ -1,0 +1,117 @@
+"""Cut a record into pieces that fit in memory, and work through them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints
+from bayesdisc.data.field import Field, Grid, checked
+from bayesdisc.data.table import Table
+from bayesdisc.forms.weak.patch import Patch
+from bayesdisc.progress import progress
+
+PIECE = 2_200_000  # values
+_SHORTEST = 32  # points along an axis: chunks thinner than this are joined
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The same box of one or more runs. Its values may not have been read yet."""
+
+    number: int
+    runs: range
+    coordinates: tuple[Floats, ...]
+    values: dict[str, Any]  # each broadcasts to (runs, *grid)
+    variance: Floats  # broadcasts to (variables, *grid): 1 where it is to be measured
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.runs), *map(len, self.coordinates)
+
+    @property
+    def points(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def lazy(self) -> bool:
+        return any(hasattr(array, "dask") for array in self.values.values())
+
+    def patches(self) -> list[Patch]:
+        """One for each run."""
+        arrays = [np.broadcast_to(checked(*item), self.shape) for item in self.values.items()]
+        return [Patch(self.coordinates, run, self.variance) for run in np.stack(arrays, axis=1)]
+
+
+def pieces_of(data: Table | Field, names: Sequence[str]) -> list[Piece]:
+    if isinstance(data, Table):
+        return [_run_of(data, names, run) for run in range(len(data.runs))]
+    pieces: list[Piece] = []
+    variance = np.reshape([data.noise.get(n, 1.0) ** 2 for n in names], (-1, *[1] * len(data.axes)))
+    first = 0
+    for grid in data.grids:
+        for box in product(*_cuts(grid, names)):
+            runs = range(first + box[0].start, first + box[0].stop)
+            coordinates = tuple(c[part] for c, part in zip(grid.coordinates, box[1:], strict=True))
+            values = {name: _compact(grid.values[name][box]) for name in names}
+            pieces.append(Piece(len(pieces), runs, coordinates, values, variance))
+        first += grid.shape[0]
+    return pieces
+
+
+def _run_of(table: Table, names: Sequence[str], run: int) -> Piece:
+    """Replicates become their weighted mean."""
+    rows = slice(*table.bounds[run : run + 2])
+    t, starts = np.unique(table.t[rows], return_index=True)
+    values, variance = {}, np.empty((len(names), len(t)))
+    for v, name in enumerate(names):
+        column = table.columns[name][rows]
+        precision = table.noise[name][rows] ** -2.0 if name in table.noise else 1.0
+        precision = np.where(np.isnan(column), 0.0, precision)
+        total = np.add.reduceat(precision, starts)
+        variance[v] = 1 / np.where(total > 0, total, total.max() or 1.0)
+        mean = np.add.reduceat(precision * np.nan_to_num(column), starts) * variance[v]
+        values[name] = np.where(total > 0, mean, np.nan)
+    return Piece(run, range(run, run + 1), (t,), values, variance)
+
+
+def _cuts(grid: Grid, names: Sequence[str]) -> list[list[slice]]:
+    """Per axis, run first. Cuts fall between runs if they can, and else between Dask's chunks."""
+    sides: Ints = np.array(grid.shape)
+    chunk = np.min([getattr(grid.values[name], "chunksize", grid.shape) for name in names], axis=0)
+    sides[0] = max(min(PIECE // (len(names) * sides[1:].prod()), sides[0]), 1)
+    while len(names) * sides.prod() > PIECE:
+        joined = (sides > chunk) & (sides >= 2 * _SHORTEST)
+        axis = (sides * joined if joined.any() else sides).argmax()
+        unit = chunk[axis] if joined[axis] else 1
+        sides[axis] = unit * np.ceil(sides[axis] / unit / 2)
+    edges = [
+        [*range(0, max(size - side // 2, 1), side), size]
+        for size, side in zip(grid.shape, sides.tolist(), strict=True)
+    ]
+    return [[slice(*ends) for ends in pairwise(along)] for along in edges]
+
+
+def _compact(array: Any) -> Any:
+    """Undo broadcasting, which would be spelt out on the way to a worker."""
+    if not isinstance(array, np.ndarray):
+        return array
+    return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+
+
+def each(task: Callable[[Piece], T], pieces: Sequence[Piece]) -> list[T]:
+    """The task's result for every piece, from Dask's active scheduler if it holds the values."""
+    if any(piece.lazy for piece in pieces):
+        import dask
+
+        return list(dask.compute(*(dask.delayed(task)(piece) for piece in pieces)))
+    results = []
+    with progress("Reading", len(pieces), "piece") as bar:
+        for piece in pieces:
+            results.append(task(piece))
+            bar.update()
+    return results

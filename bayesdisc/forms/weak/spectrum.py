@@ -1,0 +1,104 @@
+"""Tell noise from signal, before any equation is known."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+from scipy.ndimage import correlate1d
+
+from bayesdisc.arrays import Floats
+from bayesdisc.forms.weak.resample import ROUGHNESS, is_smooth
+
+_ORDER = 6  # of the differences that leave only noise
+DIFFERENCES_PER_DEGREE = 3.2  # neighbouring ones overlap, so n of them inform like n / 3.2 values
+
+
+def noise_squares(values: Floats, coordinates: Floats, axis: int) -> Floats:
+    """Squared differences along an axis, each with the noise's variance as its mean, or NaN."""
+    size = len(coordinates)
+    order = min(_ORDER, (size - 1) // 2 * 2)
+    if is_smooth(coordinates):
+        weights = np.diff(np.eye(order + 1), order)[:, 0]
+        weights /= np.linalg.norm(weights)
+        return correlate1d(values, weights, axis, mode="constant", cval=np.nan) ** 2
+    spans = sliding_window_view(coordinates, order + 1)
+    gaps = (spans[:, :, None] - spans[:, None, :]) / np.ptp(spans, axis=1)[:, None, None]
+    weights = 1 / (gaps + np.eye(order + 1)).prod(axis=2)  # divided differences
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    lines = sliding_window_view(np.moveaxis(values, axis, -1), order + 1, axis=-1)
+    squares = np.full((*lines.shape[:-2], size), np.nan)
+    squares[..., order // 2 : size - order // 2] = np.einsum("...ij,ij->...i", lines, weights) ** 2
+    return np.moveaxis(squares, -1, axis)
+
+
+def _gain(modes: Floats, cutoff: Floats | float) -> Floats:
+    square = (modes / cutoff) ** 2
+    return 1 / (1 + (square * square) ** (ROUGHNESS // 2))
+
+
+class Content(NamedTuple):
+    """What a field holds along each axis, counted in cosine modes (half waves)."""
+
+    cutoff: Floats  # above it, noise outweighs signal
+    bulk: Floats  # below it lies nine tenths of the signal's variance
+    nodes: Floats  # a grid of so many points loses nothing that the noise lets through
+
+
+def content(values: Floats, variance: float, tolerance: float) -> Content:
+    """Cut-offs minimise Stein's unbiased estimate of a low-pass filter's error.
+
+    `tolerance` is the squared error, in standard errors, that a coarser grid may bring.
+    """
+    power = fft.dctn(values - values.mean(), norm="ortho", overwrite_x=True)
+    power *= power
+    power /= variance
+    modes = [np.arange(size, dtype=float) for size in values.shape]
+    gains = [np.ones(size) for size in values.shape]
+    found = np.zeros((3, values.ndim))
+    for sweep in range(2 if values.ndim > 1 else 1):
+        for axis, k in enumerate(modes):
+            others = np.prod([g.sum() for a, g in enumerate(gains) if a != axis])
+            signal = _marginal(power, gains, axis) - others
+            passed = _marginal(power, [g * g for g in gains], axis)
+            cutoffs = np.geomspace(2, 2 * len(k), 40)
+            trials = _gain(k, cutoffs[:, None])
+            # Written as a loss from the all-pass filter, as the signal may be 1e16 times the noise.
+            lost = 1 - trials
+            risk = lost**2 @ passed + 2 * lost @ (signal - passed)
+            cutoff, gains[axis] = cutoffs[risk.argmin()], trials[risk.argmin()]
+            if sweep or values.ndim == 1:
+                signal = np.maximum(signal, 0) * (k < cutoff)
+                variation = np.cumsum(signal * (k > 0))
+                bulk = np.searchsorted(variation, 0.9 * variation[-1])
+                found[:, axis] = cutoff, bulk, max(_nodes(signal, tolerance), 2.2 * cutoff)
+    return Content(*found)
+
+
+def _marginal(power: Floats, gains: list[Floats], axis: int) -> Floats:
+    """The power along one axis, summed over the others with their gains."""
+    for gain in gains[:axis]:
+        power = np.tensordot(gain, power, 1)
+    for gain in gains[:axis:-1]:
+        power = power @ gain
+    return power
+
+
+def _nodes(signal: Floats, tolerance: float) -> float:
+    """The coarsest grid on which differences err by less than the noise, summed over the modes."""
+    modes = np.flatnonzero(signal)
+    sizes = np.geomspace(8, len(signal), 24)
+    error = np.minimum(np.pi * modes / sizes[:, None], 2.2) ** 12 / 12012  # of a 13-point stencil
+    # An error in a wave's rate adds up over its length, so higher modes tolerate less.
+    fine = (modes * error) ** 2 @ signal[modes] < tolerance
+    return float(sizes[fine.argmax()] if fine.any() else len(signal))
+
+
+def passed_covariance(cutoff: float, first: int, second: int) -> float:
+    """Of two derivatives of what `low_pass` lets through, for unit steps and unit white noise."""
+    if (first + second) % 2:
+        return 0.0
+    waves = (np.arange(256) + 0.5) / 256 * min(np.pi, 2.5 * cutoff)
+    gain = _gain(waves, cutoff) if cutoff < np.pi else 1.0
+    total = (gain * waves ** (first + second)).sum() * (waves[1] - waves[0]) / np.pi
+    return float((-1) ** ((first - second) // 2) * total)
