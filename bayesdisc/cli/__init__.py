@@ -1,0 +1,40 @@
+"""The `bayesdisc` command: arguments in, text out."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from bayesdisc.cli.arguments import parser
+from bayesdisc.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command. The exit status is 2 for bad input, and 130 after Ctrl-C."""
+    options = parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has ± or Greek
+    try:
+        # Imported only now, so that --help and a mistyped flag answer at once.
+        from bayesdisc.cli import commands
+        from bayesdisc.progress import compile_notice
+
+        with compile_notice(), warnings.catch_warnings(action="default", category=UserWarning):
+            warnings.showwarning = _show_warning
+            getattr(commands, options.command)(options)
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"bayesdisc: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return 0
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    print(f"{category.__name__}: {message}", file=sys.stderr)

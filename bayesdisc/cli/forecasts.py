@@ -1,0 +1,45 @@
+"""The times of a forecast that the command asks for, and the table that it prints."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesdisc.arrays import Floats
+from bayesdisc.data.clock import to_times
+from bayesdisc.data.table import Clock
+from bayesdisc.errors import InputError, whole_number
+from bayesdisc.results.container import Result, group, settings
+
+_QUANTILES = {"": 0.5, " lower": 0.025, " upper": 0.975}
+
+
+def forecast_times(result: Result, until: str, points: int) -> Floats:
+    """Even steps from the end of the last run."""
+    saved = settings(result)
+    data = saved.get("table") or saved.get("field")
+    if data is None:
+        raise InputError("Expected a result that was fitted over time. This one cannot forecast.")
+    first = float(group(result, "measurements")["t"].values[-1])
+    last = to_times(until, Clock(**data["clock"]))[0]
+    if last <= first:
+        raise InputError(
+            f"Expected --until to lie after the data's end, at t = {first:.10g}, but got {until}. "
+            "To forecast from an earlier time, give --t and --start."
+        )
+    return np.linspace(first, last, whole_number(points, "--points", 2, 1_000_000))
+
+
+def band_table(paths: xr.Dataset) -> pd.DataFrame:
+    """Per time, each state's median and central 95% over the draws that are still finite.
+
+    A field is reduced to its mean over space.
+    """
+    columns = {"t": paths["t"].values}
+    for name, values in paths.drop_vars("diverged_at").items():
+        space = [dim for dim in values.dims if dim not in ("draw", "t")]
+        label = f"mean {name}" if space else name
+        draws = pd.DataFrame(values.mean(space).transpose("draw", "t").values)
+        columns |= {f"{label}{end}": draws.quantile(q).to_numpy() for end, q in _QUANTILES.items()}
+    if paths["diverged_at"].notnull().any():
+        columns["share diverged"] = draws.isna().mean().to_numpy()
+    return pd.DataFrame(columns)
