@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.data.table import Table
-from bayesdisc.errors import InputError
+from bayesdisc.errors import InputError, whole_number
 from bayesdisc.forms.base import Fitter, Labelled, Predictor, Record
 from bayesdisc.forms.columns import term_columns
 from bayesdisc.forms.differences import central_difference
@@ -27,7 +27,15 @@ class Pointwise:
 
     It takes the terms as exact and the derivative's errors as independent. That holds for
     supplied derivatives of clean states, but not for differences of noisy ones.
+
+    On a field it takes at most `points` samples, at random.
     """
+
+    points: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.points is not None:
+            whole_number(self.points, "points", SPARE_ROWS + 1, 10**8)
 
     def settle(self, data: Table, system: System, fitter: Fitter) -> "_Settled":
         parts, count = _equations(data, system), len(system.terms)

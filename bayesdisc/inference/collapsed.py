@@ -6,6 +6,8 @@ Everything works on the triangular factor of [Φ | η], so no step costs anythin
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import log_ndtr, ndtri_exp
 
 from bayesdisc.arrays import Floats, kernel
 
@@ -83,7 +85,9 @@ def _variances(root: Floats) -> Floats:
 
 
 @kernel
-def log_evidence(triangle: Floats, count: int, alpha: Floats, beta: float) -> tuple[float, Floats]:
+def log_evidence(
+    triangle: Floats, count: float, alpha: Floats, beta: float
+) -> tuple[float, Floats]:
     """log p(η | α, β) for `count` rows, and its gradient (P + 1,) in log α and log β."""
     terms = len(alpha)
     root = _factor_posterior(triangle, alpha, beta)
@@ -102,7 +106,7 @@ def log_evidence(triangle: Floats, count: int, alpha: Floats, beta: float) -> tu
 
 @kernel
 def log_posterior(
-    triangle: Floats, count: int, a: float, b: Floats, c: float, d: float, position: Floats
+    triangle: Floats, count: float, a: float, b: Floats, c: float, d: float, position: Floats
 ) -> tuple[float, Floats]:
     """The log density of a position (P + 1,), up to a constant, and its gradient.
 
@@ -134,11 +138,40 @@ def from_positions(positions: Floats, prior: Hyperprior) -> tuple[Floats, Floats
     return np.logaddexp(0, positions[:, :-1]) / prior.b, np.exp(positions[:, -1])
 
 
-def draw_weights(triangle: Floats, alpha: Floats, beta: Floats, rng: np.random.Generator) -> Floats:
-    """One exact draw of the weights (draws, P) for each α (draws, P) and β (draws,)."""
-    weights = rng.standard_normal(alpha.shape)
+def draw_weights(
+    triangle: Floats, alpha: Floats, beta: Floats, sign: Floats, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """One draw of the weights (draws, P) for each α (draws, P) and β (draws,), and its log weight.
+
+    Without signs the draws are exact and the log weights 0. The last len(`sign`) weights obey
+    `sign`: each is cut off given the later ones, and the share that was kept weighs the draw.
+    """
+    weights, log_weight = rng.standard_normal(alpha.shape), np.zeros(len(alpha))
+    first = alpha.shape[1] - len(sign)
     for draw, normals in enumerate(weights):
-        weights[draw] = _solve_weights(
-            _factor_posterior(triangle, alpha[draw], beta[draw]), normals
-        )
-    return weights
+        root = _factor_posterior(triangle, alpha[draw], beta[draw])
+        for j in range(len(normals) - 1, first - 1, -1):
+            normals[j] = 0.0
+            z = sign[j - first] * _solve_weights(root, normals)[j] * root[j, j]
+            kept = log_ndtr(z)
+            normals[j] = -sign[j - first] * ndtri_exp(kept - rng.exponential())
+            log_weight[draw] += kept
+        weights[draw] = _solve_weights(root, normals)
+    return weights, log_weight
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """The model for rows that share a noise level, and a typical α and β to start chains from."""
+
+    triangle: Floats  # (P + 1, P + 1)
+    count: float
+    prior: Hyperprior
+    alpha: Floats
+    beta: float
+
+    def conditional(self) -> tuple[Floats, Floats]:
+        """The weights' mean, and the upper triangular root of their covariance, at the start."""
+        root = _factor_posterior(self.triangle, self.alpha, self.beta)
+        inverse = solve_triangular(root[:-1, :-1], np.eye(len(self.alpha)))
+        return inverse @ root[:-1, -1], inverse

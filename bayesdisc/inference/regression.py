@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
+from bayesdisc.errors import InputError
 from bayesdisc.inference.prior import Prior
 from bayesdisc.inference.rows import Rows
 from bayesdisc.inference.search import Model
@@ -45,6 +46,14 @@ class Regression:
     bonus: dict[Model, float] = field(default_factory=dict)  # gained on rows of a model's own
     # Every row of [Φ | η] as its own entry, for methods that hold rows out; None if not at hand.
     unreduced: "RowSource | None" = None
+
+    def every_row(self) -> Floats:
+        """(rows, free weights + 1)"""
+        if self.unreduced is None:
+            raise InputError(
+                "This fit keeps no single rows. Use MLII(), NUTS() or STLS(threshold)."
+            )
+        return self.unreduced()
 
 
 class RowSource(Protocol):

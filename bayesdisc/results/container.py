@@ -23,8 +23,10 @@ def pack(groups: dict[str, xr.Dataset], settings: dict[str, Any]) -> Result:
     """A result. Settings go in one JSON string, since netCDF attributes hold little else whole."""
     attrs = {"bayesdisc_format": FORMAT, "bayesdisc": json.dumps(settings)}
     if uses_datatree():
-        children = {name: xr.DataTree(dataset) for name, dataset in groups.items()}
-        return xr.DataTree(xr.Dataset(attrs=attrs), children=children)
+        tree = xr.DataTree(xr.Dataset(attrs=attrs))
+        # Given to the constructor, each child would be copied once more.
+        tree.children = {name: xr.DataTree(dataset) for name, dataset in groups.items()}
+        return tree
     import arviz as az
 
     return az.InferenceData(attrs=attrs, **groups)

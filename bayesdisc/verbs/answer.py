@@ -21,6 +21,7 @@ from bayesdisc.inference.regression import Method
 from bayesdisc.results import build
 from bayesdisc.results.ambiguity import rival_terms
 from bayesdisc.results.container import Result, pack
+from bayesdisc.results.diagnostics import diagnosed
 from bayesdisc.results.predictions import UNASKED, prediction_groups
 from bayesdisc.sampling import MAX_CELLS, check_draws
 from bayesdisc.system import System
@@ -70,8 +71,13 @@ def answer(
 ) -> Result:
     """The result, with the verb's own `groups` and `settings` (`kind` and `method` at least)."""
     groups = build.result_groups(system, posterior, record) | groups
-    size = groups["observed_data"]["y"].size if "observed_data" in groups else 0
-    if 0 < size <= min(UNASKED, MAX_CELLS // (2 * posterior.beta.size)):
+    if "sample_stats" in groups:
+        sampled = groups["posterior"][["weight", "alpha", "beta"]]
+        groups["sample_stats"], notes = diagnosed(sampled, groups["sample_stats"])
+        record = replace(record, notes=record.notes + notes)
+    size = groups["observed_data"].variables["y"].size if "observed_data" in groups else 0
+    draws = posterior.beta[..., 0].size
+    if draws > 1 and 0 < size <= min(UNASKED, MAX_CELLS // (2 * draws)):
         columns = np.flatnonzero(posterior.weights.any((0, 1)))
         weights, observed = posterior.weights[..., columns], groups["observed_data"]
         groups |= prediction_groups(predictor(columns), observed, weights, posterior.beta, rng)
