@@ -18,7 +18,7 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class STLS:
-    """Sequentially thresholded least squares (Algorithm 2), with `threshold` in the user's units."""
+    """Sequentially thresholded least squares (Algorithm 2), with `threshold` in your units."""
 
     threshold: float
     default_draws: ClassVar[int] = 1

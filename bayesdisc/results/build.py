@@ -84,14 +84,17 @@ def _draws(system: System, posterior: Posterior, record: Record) -> xr.Dataset:
     main = (*DRAW, "coefficient")
     variables: Labelled = {
         "weight": (main, weights[..., shown]),
-        "included": (main, weights[..., shown] != 0),
         "minor_weight": ((*DRAW, "minor_coefficient"), weights[..., minor]),
         "beta": ((*DRAW, "block"), posterior.beta),
     }
     if posterior.alpha.ndim > 1:
         variables["alpha"] = (main, posterior.alpha[..., shown])
     variables |= {name: ((*DRAW, *dims), values) for name, (dims, values) in record.draws.items()}
-    coordinates = {"coefficient": labels[shown], "minor_coefficient": labels[minor]}
+    coordinates: dict[str, Any] = {"coefficient": labels[shown], "minor_coefficient": labels[minor]}
+    # ArviZ summarises and plots every data variable, and fails on a boolean or an empty one.
+    coordinates["included"] = (main, weights[..., shown] != 0)
+    if not minor.any():
+        coordinates["minor_weight"] = variables.pop("minor_weight")
     if "end_state" in variables and "state" in variables["end_state"][0]:
         coordinates["state"] = np.array([state.label for state in system.states])
     return xr.Dataset(variables, draw_coordinates(weights) | coordinates)

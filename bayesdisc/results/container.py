@@ -37,8 +37,9 @@ def settings(result: Result) -> dict[str, Any]:
     attrs = getattr(result, "attrs", {})
     if "bayesdisc" not in attrs:
         raise InputError(
-            f"Expected a result of bayesdisc, but got {type(result).__name__} without its settings. "
-            "Pass what discover, regress or estimate returned, or az.from_netcdf of a saved one."
+            f"Expected a result of bayesdisc, but got {type(result).__name__} without its "
+            "settings. Pass what discover, regress or estimate returned, or az.from_netcdf of a "
+            "saved one."
         )
     if attrs["bayesdisc_format"] > FORMAT:
         raise InputError(

@@ -32,14 +32,14 @@ def diagnosed(
         faults.append(f"the bulk ESS falls to {lowest:.0f} (want at least {LOWEST_ESS})")
     if len(faults) > len(remedies):
         remedies.append("take more draws")
-    figures = {"divergences": divergences, "max_r_hat": highest, "min_ess_bulk": lowest}
-    notes = ()
-    if faults:
-        notes = (
-            f"NUTS is not to be trusted yet: {'; '.join(faults)}. To mend it, {' and '.join(remedies)}.",
-        )
-        logging.getLogger("bayesdisc").warning(notes[0])
-    return sample_stats.assign_attrs(figures), notes
+    sample_stats = sample_stats.assign_attrs(
+        divergences=divergences, max_r_hat=float(highest), min_ess_bulk=float(lowest)
+    )
+    if not faults:
+        return sample_stats, ()
+    note = f"NUTS is not yet reliable: {'; '.join(faults)}. To mend it, {' and '.join(remedies)}."
+    logging.getLogger("bayesdisc").warning(note)
+    return sample_stats, (note,)
 
 
 def _flat(figures: xr.Dataset) -> np.ndarray:

@@ -52,7 +52,7 @@ def model(
     labels = [label for r, places in blocks for label in _labels(system, r.layout, places)]
     if not labels:
         raise InputError(
-            'Expected a model with at least one unknown weight, but none was selected. Use terms="all".'
+            'Expected at least one unknown weight, but none was selected. Use terms="all".'
         )
     parts = [method.hierarchy(regression, places) for regression, places in blocks]
     sign = np.concatenate([regression.prior.sign[places] for regression, places in blocks])
