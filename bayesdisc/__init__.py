@@ -12,7 +12,7 @@ _HOMES = {
     "AmbiguityWarning": "errors",
     "InputError": "errors",
     "MisfitWarning": "errors",
-    "SolverWarning": "solver.solution",
+    "SolverWarning": "errors",
     "Library": "terms.library",
     "polynomials": "terms.library",
     "trigonometric": "terms.library",

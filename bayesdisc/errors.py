@@ -15,6 +15,10 @@ class AmbiguityWarning(UserWarning):
     """The data cannot tell named terms or models apart."""
 
 
+class SolverWarning(UserWarning):
+    """Some draws diverged, or the solution is less accurate than was asked."""
+
+
 def whole_number(value: object, option: str, lowest: int, highest: int) -> int:
     """Check an option that counts something."""
     if isinstance(value, Integral) and not isinstance(value, bool):

@@ -16,6 +16,7 @@ from bayesdisc.terms.expression import Expr
 
 NUMBER, ADD, MULTIPLY, DIVIDE, POWER = range(5)
 SIN, COS, TAN, EXP, LOG, SQRT, ABS, SIGN, TANH, SINH, COSH, ASIN, ACOS, ATAN = range(5, 19)
+ABSORB = 19  # a product in which 0 wins, even over NaN and infinity
 _CODES = dict(zip(ex.FUNCTIONS, range(SIN, ATAN + 1), strict=True))
 BLOCK = 256  # points per pass: the registers of a large library still fit the cache
 
@@ -46,6 +47,13 @@ def assemble(expressions: tuple[Expr, ...], arguments: tuple[Expr, ...]) -> Prog
 
     outputs = np.array([place(expr) for expr in expressions], np.intp)
     return Program(np.array(code, np.intp).reshape(-1, 3), np.array(numbers, float), outputs)
+
+
+def absorbing(program: Program) -> Program:
+    """The program in which a term of weight 0 counts as 0, even where it is undefined."""
+    code = program.code.copy()
+    code[code[:, 0] == MULTIPLY, 0] = ABSORB
+    return program._replace(code=code)
 
 
 def _instruction(expr: Expr) -> tuple[int, Sequence[Expr]]:
@@ -108,6 +116,9 @@ def execute(program: Program, registers: Floats, points: int) -> None:
         elif operation == ADD:
             for n in range(points):
                 out[n] = a[n] + b[n]
+        elif operation == ABSORB:
+            for n in range(points):
+                out[n] = 0.0 if (a[n] == 0) | (b[n] == 0) else a[n] * b[n]
         elif operation == NUMBER:
             number = program.numbers[i]
             for n in range(points):
