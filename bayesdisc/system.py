@@ -40,6 +40,8 @@ class System:
     required: frozenset[int] = frozenset()  # candidates that are in every model
     sums: tuple[dict[str, float], ...] = ()  # conserved: state -> its multiplier
     copies: dict[str, Expr] = field(default_factory=dict)  # columns computed from other columns
+    units: dict[str, str] = field(default_factory=dict)  # of columns and axes, as written
+    converted: bool = False  # each term has its left side's unit, so the weights have none
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -88,6 +90,8 @@ class System:
             "required": sorted(self.required),
             "sums": self.sums,
             "copies": self.copies,
+            "units": self.units,
+            "converted": self.converted,
         }
 
     @classmethod
@@ -106,6 +110,8 @@ class System:
             frozenset(saved["required"]),
             tuple(saved["sums"]),
             {name: _expr(tree) for name, tree in saved["copies"].items()},
+            saved["units"],
+            saved["converted"],
         )
 
 

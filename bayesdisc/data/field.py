@@ -10,7 +10,7 @@ import numpy as np
 from bayesdisc.arrays import Floats
 from bayesdisc.data.cells import cells_of
 from bayesdisc.data.clock import count, start_clock
-from bayesdisc.data.sources import is_dataset, listing, load
+from bayesdisc.data.sources import is_dataset, listing, load, units_of
 from bayesdisc.data.table import Clock
 from bayesdisc.errors import InputError
 
@@ -53,8 +53,9 @@ class Field:
     states: tuple[str, ...]
     inputs: tuple[str, ...] = ()
     noise: dict[str, float] = field(default_factory=dict)  # known measurement sd
-    clock: Clock = Clock()
+    clock: Clock = field(default_factory=Clock)
     notes: tuple[str, ...] = ()
+    units: dict[str, str] = field(default_factory=dict)  # from the attributes of that name
 
     @property
     def size(self) -> int:
@@ -97,8 +98,7 @@ def read_field(
     datasets = [_rising(_alike(d, columns, dimensions), dimensions) for d in datasets]
     times = [cells_of(dataset[time].to_index()) for dataset in datasets]
     same_run = np.diff(np.repeat(np.arange(len(times)), list(map(len, times)))) == 0
-    unit = str(datasets[0][time].attrs.get("units", ""))
-    clock = start_clock(np.concatenate(times), time, unit, same_run)
+    clock = start_clock(np.concatenate(times), time, units_of(datasets[0]).get(time, ""), same_run)
     notes += [
         f"{name} has no coordinates, so its step is taken as 1."
         for name in dimensions
@@ -123,6 +123,7 @@ def read_field(
         noise=_known_noise(noise, columns),
         clock=clock,
         notes=tuple(notes),
+        units=units_of(datasets[0]),
     )
 
 

@@ -85,6 +85,7 @@ def read_table(
         noise={name: sd[rows] for name, sd in known.items()},
         clock=clock,
         notes=tuple(notes),
+        units=sheet.units,
     )
 
 

@@ -29,6 +29,15 @@ def is_dataset(data: Any) -> bool:
     return not isinstance(data, pd.DataFrame) and hasattr(data, "data_vars")
 
 
+def units_of(data: Any) -> dict[str, str]:
+    """The units in a file's headings, or in the attributes of a Dataset's variables."""
+    if is_dataset(data):
+        return {
+            str(k): str(v.attrs["units"]) for k, v in data.variables.items() if "units" in v.attrs
+        }
+    return data.attrs["units"] if isinstance(data, pd.DataFrame) and "file" in data.attrs else {}
+
+
 def is_field(loaded: Any, run: str | None = None) -> bool:
     """Whether loaded data are a Dataset, or several, with dimensions besides time and run."""
     first = loaded[0] if isinstance(loaded, list) and loaded else loaded
@@ -79,9 +88,11 @@ def listing(names: list[str]) -> str:
 def gather(data: Any) -> Sheet:
     data = load(data)
     if isinstance(data, dict) and data and all(isinstance(v, pd.DataFrame) for v in data.values()):
-        names, frames = list(map(str, data)), list(data.values())
+        names, items = list(map(str, data)), list(data.values())
+        frames = items
     else:
-        frames = [_frame(item) for item in (data if isinstance(data, list) else [data])]
+        items = data if isinstance(data, list) else [data]
+        frames = list(map(_frame, items))
         names = [frame.attrs.get("file", str(i)) for i, frame in enumerate(frames)]
         if len(set(names)) < len(names):
             names = [f"{name} ({i})" for i, name in enumerate(names)]
@@ -90,9 +101,7 @@ def gather(data: Any) -> Sheet:
     bounds = np.cumsum([0, *map(len, frames)])
     _check_size(int(bounds[-1]))
     tables = [_columns(frame) for frame in frames]
-    units: list[Any] = [
-        frame.attrs.get("units") if "file" in frame.attrs else {} for frame in frames
-    ]
+    units = list(map(units_of, items))
     for name, table, its_units in zip(names, tables, units, strict=True):
         _check_alike(tables[0], table, units[0], its_units, names[0], name)
     columns = {name: _join([table[name] for table in tables]) for name in tables[0]}

@@ -29,6 +29,7 @@ class Table:
     noise: dict[str, Floats] = field(default_factory=dict)  # (rows,): known measurement sd
     clock: Clock = Clock()
     notes: tuple[str, ...] = ()  # what reading assumed or left out, for the printout
+    units: dict[str, str] = field(default_factory=dict)  # those that the headings give
 
     @property
     def run(self) -> Ints:

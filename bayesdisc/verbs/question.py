@@ -1,6 +1,5 @@
 """The beginning that `discover` and `model` share: read the input, and run the default fit."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +14,9 @@ from bayesdisc.forms.base import Form
 from bayesdisc.forms.pointwise import Pointwise
 from bayesdisc.forms.weak.axis import points_for
 from bayesdisc.forms.weak.form import Weak
-from bayesdisc.specification import Libraries, Specification, specify
+from bayesdisc.specification import Libraries, Names, Specification, specify
 from bayesdisc.system import System
 from bayesdisc.terms.derivatives import field_libraries
-from bayesdisc.terms.parser import Scope
-
-Names = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -67,14 +63,16 @@ def ask(
     record: Table | Field
     if is_field(data, run) or (_is_lazy(data) and not isinstance(form, Pointwise)):
         record = read_field(data, noise=noise, **options)
-        scope, form = Scope(record.columns, record.axes), _field_form(form)
+        form = _field_form(form)
     else:
         record = read_table(data, noise=noise, **options)
-        scope = Scope(tuple(n for n in record.columns if n in record.states + record.inputs))
         form = form or Pointwise()
-    specification = specify(scope, record.states, targets, assume)
+    specification = specify(record, library, targets, assume, units, constants)
+    if isinstance(record, Table):
+        record = specification.redundancy.applied(record)
     libraries = _default_libraries(record, specification) if library is None else [library]
-    return Question(record, specification, libraries, form, record.notes)
+    notes = record.notes + specification.notes(libraries[0])
+    return Question(record, specification, libraries, form, notes, specification.ambiguities)
 
 
 def _is_lazy(data: Any) -> bool:
