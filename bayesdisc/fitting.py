@@ -17,7 +17,7 @@ from bayesdisc.ties import flow_basis, flows_in
 
 CONTENDERS = 4  # models refitted about themselves, besides the current one
 CONTENDING = 8.0  # nats behind the leader within which a model is worth that
-_STEPS, _SETTLED = 12, 0.05  # Gauss-Newton: at most so many, until χ² gains less than this
+_STEPS, _SETTLED = 12, 0.2  # Gauss-Newton: at most so many, until the score moves less than this
 
 
 @dataclass(frozen=True)
@@ -90,28 +90,32 @@ class Search:
         found = self._explore(state, KICKS)
         return state.moved(self._solution(found, found.best)[0])
 
-    def refit(self, state: S) -> tuple[S, float]:
-        terms, columns = self._terms(state.weights), state.weights.nonzero()[0]
-        previous = -np.inf
+    def _own(self, state: State) -> tuple[Floats, float]:
+        """The best weights for the state's own terms, and their score."""
+        columns = state.weights.nonzero()[0]
+        rows, prior, layout = self._free(state.rows(columns), self._terms(state.weights))
+        weights, score = least_squares(rows, prior)
+        return layout.expand(weights), score if np.isfinite(score) else -np.inf
+
+    def score(self, state: State) -> float:
+        return self._own(state)[1]
+
+    def refit(self, state: S, expected: float = np.nan) -> tuple[S, float]:
         for _ in range(_STEPS):
-            rows, prior, layout = self._free(state.rows(columns), terms)
-            weights, score = least_squares(rows, prior)
-            if not np.isfinite(score):
-                return state, -np.inf
-            state = state.moved(layout.expand(weights))
-            if abs(score - previous) < _SETTLED:
-                break
-            previous = score
-        return state, score
+            weights, score = self._own(state)
+            if score == -np.inf or abs(score - expected) < _SETTLED:
+                return state, score
+            state, expected, before = state.moved(weights), score, expected
+        return state, min(score, before)  # unsettled steps promise more than they keep
 
     def choose(self, state: S, thorough: bool = True) -> tuple[S, float]:
         found = self._explore(state, KICKS if thorough else 4)
         floor = found.met[found.best] - CONTENDING
         models = [m for m in ranked(found.met)[:CONTENDERS] if found.met[m] > floor]
-        starts = [self._solution(found, model)[0] for model in models]
-        if state.weights.any() and not any(_same_terms(w, state.weights) for w in starts):
-            starts.append(state.weights)
-        trials = [self.refit(state.moved(weights)) for weights in starts]
+        starts = [self._solution(found, model) for model in models]
+        if state.weights.any() and not any(_same_terms(w, state.weights) for w, _ in starts):
+            starts.append(self._own(state))
+        trials = [self.refit(state.moved(weights), score) for weights, score in starts]
         return max(trials, key=lambda trial: round(trial[1], 3))
 
     def regression(self, state: State) -> Regression:

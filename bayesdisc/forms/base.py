@@ -36,6 +36,9 @@ S = TypeVar("S", bound=State)
 class Fitter(Protocol):
     """The search, as a form may call on it. A score includes the rows' `log_jacobian`."""
 
+    def score(self, state: State) -> float:
+        """Of the state's own terms, on its rows as they are."""
+
     def step(self, state: S) -> S:
         """Search the state's rows, and move to the best model's weights."""
 

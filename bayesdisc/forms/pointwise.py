@@ -13,7 +13,7 @@ from bayesdisc.forms.base import Fitter, Labelled, Predictor, Record
 from bayesdisc.forms.columns import term_columns
 from bayesdisc.forms.differences import central_difference
 from bayesdisc.forms.fixed import FixedRows
-from bayesdisc.forms.state_space.smoothing import path_record
+from bayesdisc.forms.state_space.record import path_record
 from bayesdisc.inference.rows import SPARE_ROWS
 from bayesdisc.system import Equation, System
 from bayesdisc.terms import expression as ex

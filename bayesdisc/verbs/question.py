@@ -12,6 +12,7 @@ from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.forms.base import Form
 from bayesdisc.forms.pointwise import Pointwise
+from bayesdisc.forms.state_space.form import StateSpace
 from bayesdisc.forms.weak.axis import points_for
 from bayesdisc.forms.weak.form import Weak
 from bayesdisc.specification import Libraries, Names, Specification, specify
@@ -66,10 +67,11 @@ def ask(
         form = _field_form(form)
     else:
         record = read_table(data, noise=noise, **options)
-        form = form or Pointwise()
     specification = specify(record, library, targets, assume, units, constants)
     if isinstance(record, Table):
         record = specification.redundancy.applied(record)
+    supplied = all(left.label in record.columns for left in specification.unknown)
+    form = form or (Pointwise() if supplied and specification.unknown else StateSpace())
     libraries = _default_libraries(record, specification) if library is None else [library]
     notes = record.notes + specification.notes(libraries[0])
     return Question(record, specification, libraries, form, notes, specification.ambiguities)

@@ -1,2 +1,112 @@
-def path_record(*a):
-    return {}, {}
+"""Smooth one column with no equation, as an integrated Wiener process seen through noise."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from bayesdisc.arrays import Floats, Mask
+from bayesdisc.forms.state_space.kalman import Errors, Filter, Steps
+from bayesdisc.forms.state_space.line import climb
+
+SHORTEST = 0.3  # reach, in steps: the smoother then goes through the data
+_TUNED_ON = 4096  # rows
+_DIFFUSE = 1e10
+_SPIKE = 10.0  # typical changes from one sample to the next
+
+
+class Smooth(NamedTuple):
+    value: Floats  # (rows, derivatives + 1)
+    sd: Floats  # of the value, or empty unless asked for
+    noise: float  # the measurements' sd
+    reach: float  # the number of steps over which it averages
+    spikes: Mask  # (rows,): left out
+
+
+def typical_step(length: Floats) -> float:
+    return float(np.median(length[length > 0])) if (length > 0).any() else 1.0
+
+
+def spikes(y: Floats) -> Mask:
+    """Lone values far beyond the changes around them, as from a slip of the pen."""
+    found, rows = np.zeros(len(y), bool), np.flatnonzero(~np.isnan(y))
+    if len(rows) < 12:
+        return found
+    values = y[rows]
+    change = np.abs(np.diff(values, prepend=values[1]))
+    usual = np.median(change)
+    big = change > _SPIKE * usual
+    suspects = np.flatnonzero(big | np.roll(big, -1))
+    if len(suspects) and usual > 0:
+        near = sliding_window_view(np.pad(values, 2, "reflect"), 5)[suspects]
+        around = sliding_window_view(np.pad(change, 5, "reflect"), 11)[suspects]
+        bar = _SPIKE * np.maximum(np.sort(around)[:, -5], usual)
+        found[rows[suspects]] = np.abs(values[suspects] - np.median(near, axis=1)) > bar
+    return found
+
+
+def _steps(h: Floats, order: int) -> Steps:
+    """For the value and its first order - 1 derivatives, with the highest one a random walk."""
+    k = np.arange(order)
+    factorial = np.array([math.factorial(i) for i in k], float)
+    powers = np.vander(np.maximum(h, 0), order, increasing=True)
+    ahead = np.maximum(k - k[:, None], 0)
+    transition = np.take(powers / factorial, ahead, axis=1) * (k >= k[:, None])
+    hilbert = 1 / (k + k[:, None] + 1)
+    root = (np.linalg.cholesky(hilbert) / factorial[:, None])[::-1]
+    spread = np.ascontiguousarray(powers[:, ::-1, None] * root)
+    return Steps(h, transition, spread, spread, powers, powers)
+
+
+def _filter(steps: Steps, y: Floats, reach: float, start: Floats) -> tuple[Filter, Floats]:
+    """With a measurement variance of 1. Also returns `y` as the filter takes it."""
+    order = len(start)
+    padded = np.full((len(y), order), np.nan)
+    padded[:, 0] = y
+    kicks = np.full(order, reach ** (-2.0 * order))
+    return Filter(steps, Errors(padded * 0 + 1, padded[:0], y, kicks, start)), padded
+
+
+def _tune(h: Floats, y: Floats, order: int) -> tuple[float, float]:
+    """The reach and the noise that best predict each value after the first few of its run."""
+    steps, seen = _steps(h, order), ~np.isnan(y)
+    before = np.cumsum(seen) - seen
+    scored = np.flatnonzero(seen & (before - before[h < 0][np.cumsum(h < 0) - 1] >= order))
+    if len(scored) < 3:
+        return 1.0, 0.1
+    noises = {}
+
+    def evidence(log_reach: float) -> float:
+        kalman, data = _filter(steps, y, math.exp(log_reach), np.full(order, _DIFFUSE))
+        surprise = kalman.forward(np.zeros_like(data), data)[0][scored, 0]
+        noises[log_reach] = noise = 0.5 * math.log(surprise @ surprise / len(scored) + 1e-30)
+        return np.log(kalman.gains.root[scored, 0]).sum() - len(scored) * noise
+
+    longest = math.log(max(len(y) / (h < 0).sum() / 3, 1.0))
+    best = climb(evidence, min(math.log(SHORTEST) + 2, longest), 1.0, -1.21, longest)
+    return math.exp(best), math.exp(np.interp(best, *np.transpose(sorted(noises.items()))))
+
+
+def smooth(length: Floats, y: Floats, derivatives: int = 1, with_sd: bool = False) -> Smooth:
+    """`length` (rows,) is the step into each row, and negative where a run starts."""
+    order, unit, odd = max(3, derivatives + 1), typical_step(length), spikes(y)
+    y = np.where(odd, np.nan, y)
+    seen = y[~np.isnan(y)]
+    centre, size = seen.mean(), np.ptp(seen) and seen.std()
+    y, h = (y - centre) / (size or 1.0), length / unit
+    reach, noise = _tune(h[:_TUNED_ON], y[:_TUNED_ON], order)
+    if (
+        reach > _TUNED_ON / 50 and len(y) > _TUNED_ON
+    ):  # sampled so finely that those rows say little
+        reach, noise = _tune(h, y, order)
+    # A run starts with derivatives as large as the process reaches while it crosses the data.
+    level = max(noise, 1e-5)
+    crossing = (reach ** (2 * order) / level**2) ** (1 / (2 * order - 1))
+    start = (10 / level / crossing ** np.arange(order)) ** 2
+    kalman, data = _filter(_steps(h, order), y, reach, start)
+    units = size / unit ** np.arange(derivatives + 1)
+    value = kalman.smooth(np.zeros_like(data), data)[0][:, : derivatives + 1] * units
+    value[:, 0] += centre
+    sd = np.sqrt(kalman.variances()[0][:, : len(units)]) * noise * units if with_sd else value[:0]
+    return Smooth(value, sd, noise * size, reach, odd)

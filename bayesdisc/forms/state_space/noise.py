@@ -1,0 +1,56 @@
+"""What is believed of the measurement noise and the process noise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Mask
+from bayesdisc.forms.state_space.grid import Grid
+from bayesdisc.forms.state_space.kalman import Errors
+
+EXTRA = 3.0  # nats that each departure from plain independent noise must earn
+
+
+@dataclass(frozen=True)
+class Noise:
+    variance: Floats  # (rows, d): sd² + (share · state)², or as given; NaN where not measured
+    sd: Floats  # (d,)
+    share: Floats  # (d,)
+    kicks: Floats  # (d,): the variance that the states gain per unit of time
+    floor: Floats  # (d,): the sd below which no fit is believed
+    outliers: Mask  # (rows, d)
+    inflation: float = 1.0  # an outlier's variance, in that of an ordinary value
+    memory: float = 0.0  # the time over which the noise's correlation falls by a factor e
+    correlated: Floats | float = 0.0  # (d,): the share of the variance that has this memory
+
+    @property
+    def excess(self) -> Floats:
+        """(rows, d): the variance that outliers have besides."""
+        return self.variance * self.outliers * (self.inflation - 1)
+
+    @cached_property
+    def unseen(self) -> float:
+        """The root of the χ² that states at their floor would have if it were real noise."""
+        exact = (self.sd < 1.01 * self.floor) & (self.share == 0)
+        return float(np.sqrt(np.nansum(self.floor[exact] ** 2 / self.variance[:, exact])))
+
+    def errors(self, grid: Grid, start: Floats) -> Errors:
+        white = grid.on_nodes(self.variance * (1 - self.correlated) + self.excess)
+        if not self.memory:
+            return Errors(white, white[:0], grid.length, self.kicks, start)
+        loading = grid.on_nodes(np.sqrt(self.variance * self.correlated))
+        return Errors(white, loading, np.exp(-grid.length.clip(0) / self.memory), self.kicks, start)
+
+    @property
+    def outlier_share(self) -> float:
+        return float(self.outliers.sum() / (~np.isnan(self.variance)).sum())
+
+    @property
+    def cost(self) -> float:
+        """Minus the log prior of the measurement noise's extras."""
+        count, share = self.outliers.sum(), self.outlier_share
+        cost = EXTRA * (bool(self.memory) + self.share.any() + (count > 0))
+        if count:
+            cost -= count * np.log(share) + (count / share - count) * np.log1p(-share)
+        return float(cost)

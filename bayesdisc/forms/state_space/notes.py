@@ -1,0 +1,50 @@
+"""Say what was learnt about the noise, and which values were set aside."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from bayesdisc.arrays import Floats
+from bayesdisc.data.table import Table
+from bayesdisc.forms.state_space.state import PathState
+
+_NAMED = 5
+
+
+def noise_notes(state: PathState, kicked: bool, table: Table, labels: Floats) -> tuple[str, ...]:
+    noise, series = state.noise, state.grid.series
+    measured = np.flatnonzero(series.seen.any(0))
+    notes = [f"Measurement noise (sd): {_listed(_size(state, i, labels[i]) for i in measured)}."]
+    if noise.memory:
+        notes.append(f"The noise is correlated, with a memory of {noise.memory:.2g} in t.")
+    if kicked:
+        sizes = zip(labels, np.sqrt(noise.kicks), strict=True)
+        listed = _listed(f"{name} {sd:.2g}" for name, sd in sizes if sd > 0)
+        notes.append(f"The states also drift at random (sd gained in one unit of t): {listed}.")
+    if state.dispersion > 1:
+        notes.append(
+            f"The residuals run in patterns, so the error bars are {state.dispersion**0.5:.2g} "
+            "times as wide as independent noise would make them."
+        )
+    if count := noise.outliers.sum():
+        places = (f"{labels[i]} at {table.place(row)}" for row, i in np.argwhere(noise.outliers))
+        notes.append(f"Set aside {count} outlier(s), marked in fit.outlier: {_listed(places)}.")
+    if empty := (~series.seen[:, measured]).sum():
+        notes.append(f"Used {series.seen.sum()} values; {empty} cells are empty.")
+    if short := (series.spare == 0).sum():
+        notes.append(f"{short} run(s) have too few values to say more than where they start.")
+    return tuple(notes)
+
+
+def _size(state: PathState, i: int, name: str) -> str:
+    noise, series = state.noise, state.grid.series
+    if not np.isnan(series.known[series.seen[:, i], i]).any():
+        return f"{name} as given"
+    if noise.share[i] * np.abs(state.path[:, i]).max() > noise.sd[i] / 2:
+        return f"{name} {noise.sd[i]:.2g} and {100 * noise.share[i]:.2g}% of its value"
+    return f"{name} {'under ' * bool(noise.sd[i] < 1.01 * noise.floor[i])}{noise.sd[i]:.2g}"
+
+
+def _listed(items: Iterable[str]) -> str:
+    texts = [text for text, _ in zip(items, range(_NAMED + 1), strict=False)]
+    return ", ".join(texts[:_NAMED]) + ", ..." * (len(texts) > _NAMED)

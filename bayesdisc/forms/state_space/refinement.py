@@ -1,0 +1,54 @@
+"""Cut the steps until the collocation rule's own error is lost in the noise."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesdisc.arrays import Floats
+from bayesdisc.forms.state_space.collocation import linearise
+from bayesdisc.forms.state_space.grid import grid_of
+from bayesdisc.forms.state_space.state import Pass, PathState
+
+_HARMLESS = 0.3  # the most that the error may move any weight, in its own sd
+_FINEST, _NODES = 32, 100_000  # parts per step; nodes, unless the samples alone are more
+
+
+def _errors(state: PathState) -> tuple[Floats, float]:
+    """Each step's error (n,) in units of the noise, by halving it, and the χ² of them all."""
+    grid, flow = state.grid, state.frame.flow
+
+    def halved(piece: Pass) -> tuple[Floats, Floats]:
+        nodes, h = piece.nodes, piece.steps.length
+        path, rate = state.path[nodes], piece.rate
+        fine, ends = np.repeat(path, 2, axis=0), 2 * np.arange(len(h)) + 1
+        fine[2::2] = 0.5 * (path[:-1] + path[1:]) + h[1:, None] / 8 * (rate[:-1] - rate[1:])
+        steps, gap, _ = linearise(
+            flow, state.weights, fine, np.repeat(h / 2, 2), grid.halved_drivers(nodes)
+        )
+        error = gap[ends] + np.einsum("nij,nj->ni", steps.transition[ends], gap[ends - 1])
+        error = np.nan_to_num((error - piece.gap) * (h > 0)[:, None])
+        effect = piece.filter.forward(error, np.zeros_like(error))[0]
+        return np.abs(error / state.frame.size).max(1), np.array([(effect**2).sum()])
+
+    error, chi2 = state.joined(halved)
+    return error, float(np.sqrt(chi2.sum()))
+
+
+def refined(state: PathState, fastest: int = 4) -> PathState:
+    """The same state if the grid will do. No step is cut into more than `fastest` new parts."""
+    grid, (error, damage) = state.grid, _errors(state)
+    if not damage > _HARMLESS:
+        return state
+    error = np.add.reduceat(error, np.append(0, grid.samples[:-1] + 1))
+    wanted = (damage / _HARMLESS * error * error.sum() / (error @ error)) ** 0.25
+    splits = np.ceil(grid.splits * np.clip(wanted, 1, fastest)).astype(np.intp)
+    splits = np.minimum(splits, _FINEST)
+    while splits.sum() > max(_NODES, 2 * len(splits)):
+        splits = np.maximum(splits * 3 // 4, 1)
+    if splits.sum() > grid.splits.sum():
+        return state.with_grid(grid_of(grid.series, splits))
+    # What cannot be refined away is noise, or terms would be chosen to cancel it.
+    noise = state.noise
+    return state.with_noise(
+        replace(noise, floor=np.maximum(noise.floor, noise.sd * min(damage, 10)))
+    )

@@ -1,0 +1,169 @@
+"""The model linearised about one path and one set of weights: the source of the rows."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self, TypeVar
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints
+from bayesdisc.forms.state_space.collocation import Flow, linearise, pushed
+from bayesdisc.forms.state_space.grid import Grid
+from bayesdisc.forms.state_space.kalman import Errors, Filter, Steps
+from bayesdisc.forms.state_space.noise import Noise
+from bayesdisc.forms.state_space.screening import promising
+from bayesdisc.inference.rows import Rows, reduce, triangle
+
+T = TypeVar("T")
+Linear = tuple[Steps, Floats, Floats]
+_THREADS = min(os.cpu_count() or 1, 4)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What stays fixed during a fit, so that its scores can be compared."""
+
+    flow: Flow
+    scale: Floats  # (candidates,): the natural size of each weight
+    origin: Floats  # (runs, d): the mean of the vague prior on each run's start
+    size: Floats  # (d,): the spread of each state
+    low: Floats  # (d,): no path goes further from the data than these
+    high: Floats
+
+    @property
+    def start(self) -> Floats:
+        return (3 * self.size) ** 2
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The filter on one piece of the nodes."""
+
+    nodes: slice
+    steps: Steps
+    gap: Floats
+    rate: Floats
+    residual: Floats
+    filter: Filter
+
+    def matrix(self, flow: Flow, columns: Ints) -> tuple[Floats, Floats]:
+        """Rows for a change to these weights, and the last state's mean (d, columns + 1) in it."""
+        innovation, mean = self.filter.forward(self.gap, self.residual)
+        target = innovation[self.filter.seen]
+        rows = np.empty((len(target), len(columns) + 1))
+        last = self.filter.sensitivities(flow.owner[columns], flow.term[columns], rows)
+        rows[:, -1] = target
+        return rows, np.column_stack([last, mean[-1]])[: self.gap.shape[1]]
+
+
+@dataclass(frozen=True)
+class PathState:
+    frame: Frame
+    grid: Grid
+    noise: Noise
+    errors: Errors  # the noise on the grid's nodes
+    path: Floats  # (n, d)
+    weights: Floats
+    dispersion: float = 1.0  # by how much the rows overstate what they know
+    # Kept only for data that are one piece, and shared by states that differ in their noise.
+    linear: list[Linear] = field(default_factory=list, repr=False)
+
+    def with_noise(self, noise: Noise) -> Self:
+        return replace(self, noise=noise, errors=noise.errors(self.grid, self.frame.start))
+
+    def with_grid(self, grid: Grid) -> Self:
+        path = self.grid.interpolate(self.path, self.joined(lambda p: (p.rate,))[0], grid)
+        path = np.clip(path, self.frame.low, self.frame.high)
+        return replace(self, grid=grid, path=path, linear=[]).with_noise(self.noise)
+
+    def _linearised(self, nodes: slice) -> Linear:
+        grid, path = self.grid, self.path[nodes]
+        steps, gap, rate = linearise(
+            self.frame.flow, self.weights, path, grid.length[nodes], grid.drivers[nodes]
+        )
+        runs = slice(*grid.starts.searchsorted([nodes.start, nodes.stop]))
+        starts = grid.starts[runs] - nodes.start
+        gap[starts] = self.frame.origin[runs] - path[starts]
+        return steps, gap, rate
+
+    def _pass(self, nodes: slice, linear: Linear) -> Pass:
+        white, loading, memory, *rest = self.errors
+        kalman = Filter(linear[0], Errors(white[nodes], loading[nodes], memory[nodes], *rest))
+        return Pass(nodes, *linear, self.grid.y[nodes] - self.path[nodes], kalman)
+
+    @cached_property
+    def _whole(self) -> Pass:
+        if not self.linear:
+            self.linear.append(self._linearised(self.grid.pieces[0]))
+        return self._pass(self.grid.pieces[0], self.linear[0])
+
+    def piece(self, nodes: slice) -> Pass:
+        whole = len(self.grid.pieces) == 1
+        return self._whole if whole else self._pass(nodes, self._linearised(nodes))
+
+    def each(self, work: Callable[[Pass], T]) -> list[T]:
+        if len(self.grid.pieces) == 1:
+            return [work(self._whole)]
+
+        def quietly(nodes: slice) -> T:
+            with np.errstate(all="ignore"):
+                return work(self.piece(nodes))
+
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(quietly, self.grid.pieces))
+
+    def joined(self, work: Callable[[Pass], tuple[Floats, ...]]) -> list[Floats]:
+        """The pieces' arrays, end to end."""
+        parts = zip(*self.each(work), strict=True)
+        return [part[0] if len(part) == 1 else np.concatenate(part) for part in parts]
+
+    @property
+    def count(self) -> int:
+        return int(self.grid.series.spare.sum())
+
+    def rows(self, columns: Ints | None = None) -> Rows:
+        flow = self.frame.flow
+        chosen = self._searched() if columns is None else columns
+
+        def reduced(piece: Pass) -> tuple[Floats, float]:
+            matrix = piece.matrix(flow, chosen)[0]
+            factor = triangle(matrix) if len(chosen) < 3 else reduce(matrix)
+            return factor, piece.filter.log_jacobian
+
+        factors, jacobians = zip(*self.each(reduced), strict=True)
+        factor = np.vstack([*factors, np.zeros(len(chosen) + 1)])
+        factor[-1, -1] = self.noise.unseen
+        if len(factors) > 1:
+            factor = triangle(factor)
+        if not np.isfinite(factor).all():
+            factor, jacobians = np.ones_like(factor), (-np.inf,)
+        factor[:, -1] += factor[:, :-1] @ self.weights[chosen]
+        known, tau = self.grid.series.any_known, self.dispersion
+        count, scale = self.count / tau, self.frame.scale[chosen]
+        return Rows(factor / np.sqrt(tau), count, chosen, scale, known, sum(jacobians) / tau)
+
+    def _searched(self) -> Ints:
+        def steps() -> tuple[Floats, Floats, Floats]:
+            piece = self.piece(self.grid.pieces[0])
+            return piece.steps.level, piece.gap, piece.steps.length
+
+        return promising(self.frame.flow, self.weights, steps)
+
+    def matrix(self, columns: Ints) -> Floats:
+        matrix = self.joined(lambda piece: piece.matrix(self.frame.flow, columns)[:1])[0]
+        matrix[:, -1] += matrix[:, :-1] @ self.weights[columns]
+        return matrix / np.sqrt(self.dispersion)
+
+    def shift(self, weights: Floats) -> Floats:
+        """(n, d): from this path to the smoothed one under these weights."""
+        change = self.frame.flow.matrix(weights - self.weights)
+        return self.joined(
+            lambda p: p.filter.smooth(pushed(p.steps, p.gap, change), p.residual)[:1]
+        )[0]
+
+    def moved(self, weights: Floats) -> Self:
+        path = np.fmin(np.fmax(self.path + self.shift(weights), self.frame.low), self.frame.high)
+        return replace(self, path=path, weights=weights, linear=[])
