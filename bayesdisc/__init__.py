@@ -44,7 +44,7 @@ _HOMES = {
     "equations": "results.equations",
     "plot_weights": "results.plots.weights",
     "plot_fit": "results.plots.fit",
-    "plot_residuals": "results.plots.fit",
+    "plot_residuals": "results.plots.residuals",
     "plot_forecast": "results.plots.forecast",
     "plot_comparison": "results.plots.comparison",
 }

@@ -15,6 +15,12 @@ class Clock:
     unit: str = ""  # for dates and durations, what t counts: "days", "seconds", ...
     origin: str = ""  # for dates, the ISO date at t = 0
 
+    @property
+    def label(self) -> str:
+        """Such as "date (days since 2024-03-31)"."""
+        since = f" since {self.origin.removesuffix('T00:00:00')}" if self.origin else ""
+        return f"{self.column} ({self.unit}{since})" if self.unit else self.column
+
 
 @dataclass(frozen=True)
 class Table:

@@ -14,6 +14,7 @@ _SPECIAL |= {sign: f"\\{sign}" for sign in "#$%&_{}"} | {"<": "{<}", ">": "{>}"}
 
 
 def _name(name: str) -> str:
+    """A name or a unit, upright unless it is one letter, with nothing in it read as a command."""
     if re.fullmatch("[A-Za-z]", name):
         return name
     return r"\mathrm{" + "".join(_SPECIAL.get(letter, letter) for letter in name) + "}"

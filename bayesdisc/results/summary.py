@@ -6,7 +6,8 @@ import pandas as pd
 from bayesdisc.inference.marginals import Marginals
 from bayesdisc.results import stored
 from bayesdisc.results.container import Result, group
-from bayesdisc.results.equations import model_equations
+from bayesdisc.results.fitted import model_equations, weight_unit, weights_have_units
+from bayesdisc.terms.dimensions import unit_text
 
 
 def summary(result: Result) -> pd.DataFrame:
@@ -14,19 +15,23 @@ def summary(result: Result) -> pd.DataFrame:
 
     `mean`, `sd`, `lower` and `upper` (central 95%) average over the plausible models, in which an
     absent term is 0. `probability` is the chance that the term is present, and `selected` marks
-    the best model. Fixed weights have sd 0.
+    the best model. Fixed weights have sd 0. If the data gave their units, `unit` has the weights'.
     """
     system, estimates = stored.system(result), group(result, "estimates").variables
     fixed = [(i, term, w) for i, e in enumerate(system.equations) for term, w in e.fixed]
     value, zero = np.array([w for *_, w in fixed], float), np.zeros(len(fixed))
     exact = Marginals(value, zero, value, value, zero + 1, value, zero)
     owner = np.append(system.owner, [i for i, *_ in fixed]).astype(int)
+    terms = (*system.terms, *(term for _, term, _ in fixed))
     columns = {
         "equation": np.array([e.label for e in system.equations], object)[owner],
-        "term": np.array([t.label for t in (*system.terms, *(t for _, t, _ in fixed))], object),
+        "term": np.array([term.label for term in terms], object),
         "selected": np.append(estimates["model_mean"].values[0], value) != 0,
         **{name: np.append(estimates[name].values, v) for name, v in exact._asdict().items()},
     }
+    if weights_have_units(system):
+        pairs = zip((system.equations[i] for i in owner), terms, strict=True)
+        columns["unit"] = np.array([unit_text(weight_unit(system, *pair)) for pair in pairs])
     order = np.argsort(owner, kind="stable")
     return pd.DataFrame({name: column[order] for name, column in columns.items()})
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from bayesdisc.errors import InputError
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.parser import Scope, parse
-from bayesdisc.terms.spelling import spell
+from bayesdisc.terms.spelling import in_order, spell
 
 
 def raised(unit: Expr, exponent: float) -> Expr:
@@ -46,9 +47,14 @@ def dimension(expr: Expr, of: Mapping[str, Expr], strict: bool = True) -> Expr |
 
 
 def unit_text(unit: Expr) -> str:
-    return "" if unit == ex.ONE else spell(unit).replace("`", "")
+    """Such as "m/s^2" or "1/(mol*s)"; empty for a pure number."""
+    above, below = ("*".join(map(spell, side)).replace("`", "") for side in in_order(unit, ()))
+    if not below:
+        return "" if unit == ex.ONE else above
+    return f"{above or 1}/({below})" if "*" in below else f"{above or 1}/{below}"
 
 
+@lru_cache
 def unit_symbols(text: str) -> Expr:
     """A unit as it was written, with no lookup: "pelts/km^2" is as good as "m/s"."""
     try:

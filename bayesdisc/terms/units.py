@@ -64,6 +64,26 @@ class Units:
                 kept[term] = None
         return tuple(kept)
 
+    def families(
+        self, library: Library, scope: Scope, variables: Sequence[Expr]
+    ) -> list[tuple[Term, ...]]:
+        """For an equation with no left side: the largest sets of terms that share a dimension."""
+        if not self.measures:
+            return [self.terms(library, scope, variables, ex.ONE)]
+        leaders: dict[Expr | None, Expr] = {}
+        for term in library.terms(scope, variables):
+            leaders.setdefault(self.dimension(term.expr), term.expr)
+        leaders.pop(None, None)
+        found: dict[frozenset[Expr], tuple[Term, ...]] = {}
+        for like in leaders.values():
+            terms = self.terms(library, scope, variables, like)
+            found.setdefault(frozenset(ex.split_number(term.expr)[1] for term in terms), terms)
+        return [
+            terms
+            for shapes, terms in found.items()
+            if len(terms) > 1 and not any(shapes < other for other in found)
+        ]
+
     def converted(self, term: Term, like: Expr) -> Term:
         """With numbers for its constants, and in the unit of `like` if it has that dimension."""
         values = {ex.variable(name): ex.number(value) for name, value in self.constants.items()}

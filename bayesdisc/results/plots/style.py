@@ -13,6 +13,7 @@ from bayesdisc.data.table import Clock
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 BLUE, ORANGE, GREEN, RED = COLOURS[:4]
 GREY = "#8C8C8C"
+MOST_PANELS, MOST_POINTS = 24, 20_000  # of a figure, and of a panel
 
 
 def plain(text: object) -> str:
@@ -21,8 +22,7 @@ def plain(text: object) -> str:
 
 
 def time_label(clock: Clock) -> str:
-    since = f" since {clock.origin.removesuffix('T00:00:00')}" if clock.origin else ""
-    return plain(f"{clock.column} ({clock.unit}{since})" if clock.unit else clock.column)
+    return plain(clock.label)
 
 
 def panels(
@@ -40,3 +40,9 @@ def panels(
     for axes in grid.flat[:count]:
         axes.spines[["top", "right"]].set_visible(False)
     return figure, list(grid.flat[:count])
+
+
+def first(figure: Figure, shown: int, count: int, things: str) -> None:
+    """Say so if a figure has no room for everything."""
+    if shown < count:
+        figure.suptitle(f"{shown} of {count:,} {things}", fontsize="medium")
