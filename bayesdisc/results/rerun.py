@@ -1,0 +1,151 @@
+"""A result as equations to run: one case for each posterior draw."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Mask
+from bayesdisc.data.conditions import Space
+from bayesdisc.data.table import Clock
+from bayesdisc.errors import InputError
+from bayesdisc.results import stored
+from bayesdisc.results.container import Result, group, settings
+from bayesdisc.solver.dynamics import Dynamics, explicit, first_order, read_equations
+from bayesdisc.system import System
+from bayesdisc.terms import expression as ex
+from bayesdisc.terms.expression import Expr
+from bayesdisc.terms.program import evaluate
+
+
+@dataclass(frozen=True)
+class Rerun:
+    dynamics: Dynamics
+    parameters: Floats  # (p, cases)
+    clock: Clock
+    kept: Mask  # (posterior draws,): those that are cases
+    process_noise: Floats | None = None  # (states, states): covariance per unit time
+    conserved: Floats | None = None  # (sums, states)
+    copies: dict[str, Expr] = field(default_factory=dict)  # columns computed from the states
+    denominators: tuple[Expr, ...] = ()  # the last parameters are their signs at the start
+
+    def signed(self, values: dict[Expr, Floats]) -> Floats:
+        """The parameters, given the other variables at the start."""
+        if not self.denominators:
+            return self.parameters
+        values = values | dict(zip(self.dynamics.parameters, self.parameters, strict=False))
+        return np.concatenate([self.parameters, np.sign(evaluate(self.denominators, values))])
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Where the last run stopped."""
+
+    time: float
+    state: Floats  # (states, *space, posterior draws), or one draw for a field
+    space: Space = field(default_factory=dict)
+    sd: Floats = field(default_factory=lambda: np.zeros(1))  # (states,): a field's rms error
+
+
+def rerun(result: Result) -> Rerun:
+    saved = settings(result)
+    data = saved.get("table") or saved.get("field")
+    if data is None:
+        raise InputError(
+            "Expected a result that was fitted over time, but this one is a regression. Forecast "
+            "what discover, discover_implicit or estimate returned."
+        )
+    clock = Clock(**data["clock"])
+    if saved["kind"] == "estimate":
+        names, posterior = saved["parameters"], group(result, "posterior")
+        dynamics, _ = read_equations(saved["equations"], names, data["inputs"])
+        kept = np.ones(posterior.sizes["chain"] * posterior.sizes["draw"], bool)
+        values = np.reshape([posterior[name].values for name in names], (-1, len(kept)))
+        return Rerun(dynamics, values, clock, kept)
+
+    system, weights = stored.system(result), stored.weights(result)
+    weights = weights.reshape(weights.shape[0] * weights.shape[1], -1)
+    if saved["kind"] == "implicit":
+        best = group(result, "estimates")["model_mean"].values[0]
+        return _implicit(system, saved["dynamic"], weights, best, clock)
+    used = weights.any(axis=0)
+    rights = {e.left: _right_side(system, i, used) for i, e in enumerate(system.equations)}
+    dynamics = first_order(rights, _symbols(used), system.scope.axes[1:])
+    sums = [[total.get(label, 0.0) for label in dynamics.labels] for total in system.sums]
+    noise = stored.fit(result).get("process_noise")
+    return Rerun(
+        dynamics,
+        weights[:, used].T,
+        clock,
+        np.ones(len(weights), bool),
+        noise if noise is not None and noise.any() else None,
+        np.array(sums) if sums and not dynamics.space else None,
+        system.copies,
+    )
+
+
+def _symbols(used: Mask) -> list[Expr]:
+    """A variable for each weight. No column's name holds a backtick."""
+    return [ex.variable(f"`{candidate}") for candidate in np.flatnonzero(used)]
+
+
+def _right_side(system: System, equation: int, used: Mask) -> Expr:
+    own = used & (system.owner == equation)
+    terms = [system.terms[candidate].expr for candidate in np.flatnonzero(own)]
+    return ex.add(system.equations[equation].known, *map(ex.multiply, _symbols(own), terms))
+
+
+def _implicit(
+    system: System, dynamic: list[int], weights: Floats, best: Floats, clock: Clock
+) -> Rerun:
+    """Each relation, solved for the best model's highest derivative in the draws that allow it."""
+    if not dynamic:
+        raise InputError("No relation of this result holds a time derivative, so none can be run.")
+    lefts = {i: explicit(_right_side(system, i, best != 0))[0] for i in dynamic}
+    kept = np.ones(len(weights), bool)
+    for i, left in lefts.items():
+        own = np.flatnonzero(system.owner == i)
+        powers = np.array([_power_of(left, system.terms[j].expr) for j in own])
+        present = weights[:, own] != 0
+        always = left in ex.variables(system.equations[i].known)
+        kept &= ~present[:, powers > 1].any(axis=1) & (always | present[:, powers == 1].any(axis=1))
+    used = weights[kept].any(axis=0) & np.isin(system.owner, dynamic)
+
+    rights, denominators, signs = {}, [], []
+    for i in dynamic:
+        left, right, denominator = explicit(_right_side(system, i, used))
+        # This factor is 1 while the denominator keeps its first sign, and NaN once it does not.
+        signs.append(ex.variable(f"`sign{i}"))
+        guard = ex.call("sqrt", ex.multiply(signs[-1], ex.call("sign", denominator)))
+        rights[left] = ex.multiply(guard, right)
+        denominators.append(denominator)
+    dynamics = first_order(rights, _symbols(used) + signs, system.scope.axes[1:])
+    if dynamics.space:  # a field's denominator has no one sign
+        raise InputError("An implicit equation of a field cannot be run. Pass it to `solve`.")
+    plain = Rerun(dynamics, weights[kept][:, used].T, clock, kept, copies=system.copies)
+    return replace(plain, denominators=tuple(denominators))
+
+
+def _power_of(left: Expr, term: Expr) -> int:
+    """0 if the term lacks this derivative, 1 if it is linear in it, and 2 if it bars solving."""
+    rivals = {v for v in ex.variables(term) - {left} if len(v.axes) >= len(left.axes)}
+    if rivals or left in ex.variables(ex.partial(term, left)):
+        return 2
+    return int(left in ex.variables(term))
+
+
+def ending(result: Result, dynamics: Dynamics) -> Ending:
+    fit, posterior = stored.fit(result), group(result, "posterior")
+    if "end_field" in fit and len(fit["end_field"]) == len(dynamics.states):
+        space = {axis: fit[axis] for axis in dynamics.space}
+        if np.isnan(fit["end_field"]).any():
+            raise InputError("Only periodic boundaries are supported, but this field is masked.")
+        return Ending(
+            float(fit["end_time"]), fit["end_field"][..., None], space, fit["end_field_sd"]
+        )
+    if "end_state" in posterior and set(dynamics.labels) <= set(posterior["state"].values):
+        state = posterior["end_state"].sel(state=dynamics.labels).values
+        return Ending(float(fit["end_time"]), state.reshape(-1, len(dynamics.states)).T)
+    raise InputError(
+        "This result does not hold the state at the end of its data. Give `start`, with a value "
+        f"for each of {', '.join(dynamics.labels)}."
+    )

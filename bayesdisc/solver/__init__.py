@@ -1,0 +1,1 @@
+"""The probabilistic solver, on bare arrays. docs/solver.md gives the method."""

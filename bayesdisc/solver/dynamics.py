@@ -1,0 +1,162 @@
+"""Equations as a first-order system of expressions, ready to be run."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+
+from bayesdisc.errors import InputError
+from bayesdisc.terms import expression as ex
+from bayesdisc.terms.expression import Expr
+from bayesdisc.terms.parser import Scope, parse
+from bayesdisc.terms.program import Program, absorbing, assemble
+
+_DERIVATIVE = re.compile(r"\s*`?(.+?)`?_t+\s*")
+_FIRST_FIELD = re.compile(r"[^\W\d]\w*(?=_)")
+
+
+def in_time(variable: Expr) -> Expr:
+    """The variable without its space derivatives: u_t for u_txx."""
+    return ex.variable(variable.name, "t" * variable.axes.count("t"))
+
+
+def variables_in(expressions: Iterable[Expr]) -> list[Expr]:
+    return sorted(frozenset().union(*map(ex.variables, expressions)))
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """Each state's derivative is its slope. Variables that have no other role are inputs."""
+
+    states: tuple[Expr, ...]
+    slopes: tuple[Expr, ...]
+    parameters: tuple[Expr, ...] = ()
+    space: tuple[str, ...] = ()  # the axes of a field
+    # Fields without a time derivative, such as a stream function: name -> what equals zero.
+    constraints: tuple[tuple[str, Expr], ...] = ()
+
+    @cached_property
+    def inputs(self) -> tuple[Expr, ...]:
+        known = {v.name for v in self.states + self.parameters} | {"t", *self.space}
+        known |= {name for name, _ in self.constraints}
+        found = (in_time(v) for v in variables_in(self.slopes) if v.name not in known)
+        return tuple(dict.fromkeys(found))
+
+    @property
+    def labels(self) -> list[str]:
+        return [state.label for state in self.states]
+
+    @property
+    def autonomous(self) -> bool:
+        return ex.TIME not in variables_in(self.slopes)
+
+    @cached_property
+    def program(self) -> Program:
+        """The slopes of ordinary equations, from the states, time, inputs and parameters."""
+        arguments = (*self.states, ex.TIME, *self.inputs, *self.parameters)
+        return absorbing(assemble(self.slopes, arguments))
+
+
+def first_order(
+    equations: Mapping[Expr, Expr],
+    parameters: Iterable[Expr],
+    space: tuple[str, ...] = (),
+    constraints: tuple[tuple[str, Expr], ...] = (),
+) -> Dynamics:
+    """From the right side of each highest derivative: q_tt = f gives the states q and q_t."""
+    rights = list(equations.values())
+    for _ in equations:  # one equation may use the left side of another
+        rights = [ex.substitute(right, dict(equations)) for right in rights]
+        if not set(equations).intersection(variables_in(rights)):
+            break
+    orders = {left.name: len(left.axes) for left in equations}
+    for variable in variables_in(rights):
+        if variable.name in orders and variable.axes.count("t") >= orders[variable.name]:
+            raise InputError(
+                f"Expected each equation to be solved for its highest time derivative, but "
+                f"{variable.label} is on a right side. Rearrange the equations."
+            )
+    states, slopes = [], []
+    for left, right in zip(equations, rights, strict=True):
+        chain = [ex.variable(left.name, "t" * order) for order in range(len(left.axes))]
+        states += chain
+        slopes += [*chain[1:], right]
+    return Dynamics(tuple(states), tuple(slopes), tuple(parameters), space, constraints)
+
+
+def highest_derivative(relation: Expr) -> Expr:
+    """The one time derivative that 0 = relation is an equation for."""
+    found = [v for v in sorted(ex.variables(relation)) if "t" in v.axes]
+    top = [v for v in found if v.axes.count("t") == max(u.axes.count("t") for u in found)]
+    if len(top) != 1 or top[0] != in_time(top[0]):
+        raise InputError(
+            "Expected a relation with one highest time derivative, to solve it for, but this one "
+            f"has {' and '.join(v.label for v in top) or 'none'}. It cannot be run forward alone."
+        )
+    return top[0]
+
+
+def explicit(relation: Expr) -> tuple[Expr, Expr, Expr]:
+    """0 = relation as D = right side, for its highest derivative D; and the coefficient of D."""
+    left = highest_derivative(relation)
+    coefficient = ex.partial(relation, left)
+    if left in ex.variables(coefficient):
+        raise InputError(
+            f"Expected a relation that is linear in {left.label}, its highest derivative, but this "
+            "one may have several solutions for it. Choose the branch, and pass it to `solve`."
+        )
+    rest = ex.substitute(relation, {left: ex.ZERO})
+    return left, ex.multiply(ex.negate(rest), ex.power(coefficient, ex.number(-1))), coefficient
+
+
+def state_names(equations: object) -> tuple[str, ...]:
+    """The quantities whose time derivatives the user's dict of equations gives."""
+    matches = (
+        [_DERIVATIVE.fullmatch(str(left)) for left in equations]
+        if isinstance(equations, Mapping)
+        else []
+    )
+    if not any(matches):
+        raise InputError(
+            "Expected `equations` to be a dict from time derivatives to right sides, such as "
+            f"{{'x_t': 'x*(a - y)', 'q_tt': '-sin(q)'}}, but got {equations!r:.80}."
+        )
+    return tuple(match[1] for match in matches if match)
+
+
+def read_equations(
+    equations: Mapping[str, str],
+    parameters: Iterable[str],
+    inputs: Iterable[str] = (),
+    space: tuple[str, ...] = (),
+) -> tuple[Dynamics, Scope]:
+    """The user's dict of equations, and the names that they may use."""
+    states, parameters = state_names(equations), tuple(parameters)
+    helpers = {}
+    for left in map(str, equations):
+        if not _DERIVATIVE.fullmatch(left):
+            if not (space and (match := _FIRST_FIELD.search(left))):
+                raise InputError(
+                    f"Expected a left side such as 'x_t' or 'q_tt', but got {left!r}. Solve that "
+                    "equation for a time derivative, or substitute it into the others."
+                )
+            helpers[left] = match[0]
+    scope = Scope((*states, *helpers.values(), *inputs), ("t", *space), parameters)
+    for name in scope.names:
+        if scope.names.count(name) > 1:
+            raise InputError(
+                f"Expected each name to have one meaning, but {name!r} is given twice among the "
+                "equations, parameters, inputs and axes. Rename one, or leave it out."
+            )
+    rights, constraints = {}, []
+    for left, text in equations.items():
+        if not isinstance(text, str | Real):
+            raise InputError(f"Expected the right side of {left!r} as text, but got {text!r:.80}.")
+        right = parse(str(text), scope)
+        if left in helpers:
+            constraints.append((helpers[left], ex.add(parse(left, scope), ex.negate(right))))
+        else:
+            order = len(left.strip().rpartition("_")[2])
+            rights[ex.variable(states[len(rights)], "t" * order)] = right
+    return first_order(rights, map(ex.variable, parameters), space, tuple(constraints)), scope

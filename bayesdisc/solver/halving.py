@@ -1,0 +1,125 @@
+"""Estimate the error by halving the step, and scale the prior so that draws spread as much."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Mask
+from bayesdisc.solver.draws import Sampler
+from bayesdisc.solver.problem import Prior, Problem
+
+PARTED = 0.1  # an error of this share of a state's range says nothing about the solution
+ROUNDING = 1e-13
+SETTLED = 0.01  # a blow-up is real if halving the step moves it by less than this share
+
+
+def halve(grid: Floats) -> Floats:
+    return np.insert(grid, np.arange(1, len(grid)), (grid[:-1] + grid[1:]) / 2)
+
+
+def extrapolate(coarse: Floats, fine: Floats, order: int) -> Floats:
+    """The error of `coarse`, given the same with half the step."""
+    return (coarse - fine) / (1 - 2.0**-order)
+
+
+def _spread_out(values: Floats, most: int) -> Floats:
+    return values[np.linspace(0, len(values) - 1, min(len(values), most)).round().astype(int)]
+
+
+@dataclass(frozen=True)
+class Check:
+    """Two mean runs of each case, compared. Past a case's horizon its entries are NaN."""
+
+    grid: Floats
+    times: Floats  # where they are compared
+    values: Floats  # (times, values, cases): on the finer grid
+    error: Floats  # (times, values, cases): of the run on `grid`
+    extent: Floats  # (values, cases): each state's range
+    rounding: Floats  # (values, cases)
+    failed_at: Floats  # (2, cases): on each grid
+    horizon: Floats  # (cases,): the end, or a little before the first failure
+    roughness: Floats  # (d,): of the first case
+
+    @property
+    def failed(self) -> Mask:
+        return np.isfinite(self.failed_at).any(axis=0)
+
+    @property
+    def settled(self) -> Mask:
+        """(cases,): whether both runs fail, and at much the same time."""
+        early, late = np.sort(self.failed_at, axis=0)
+        slack = SETTLED * (early - self.grid[0]) - np.diff(self.grid).max()
+        return np.isfinite(late) & (late <= early + slack)
+
+    def holds_until(self, share: float, allowance: Floats | float = 0.0) -> Floats:
+        """(cases,): the last time before an error passes this share of a range, or the horizon."""
+        wrong = (abs(self.error) > share * self.extent + self.rounding + allowance).any(axis=1)
+        before = self.times[np.maximum(wrong.argmax(axis=0) - 1, 0)]
+        return np.where(wrong.any(axis=0), before, self.horizon)
+
+
+def check_grid(problem: Problem, prior: Prior, grid: Floats, times: Floats) -> Check:
+    """Compare at the output `times` and at the nodes, or at as many of each as is cheap."""
+    most = int(np.clip((1 << 17) // problem.start.size, 16, 1024))
+    nodes, outputs = _spread_out(grid, most + 1), _spread_out(times, max(most, 128))
+    times = np.union1d(nodes, outputs)
+    times = times[np.append(True, np.diff(times) > 1e-9 * (grid[-1] - grid[0]))]
+    runs = [prior.plan(g, times).run(problem) for g in (grid, halve(grid))]
+    coarse, fine = (problem.basis.values(times, run.paths, problem.parameters) for run in runs)
+
+    failed_at = np.array([run.failed_at for run in runs])
+    # Just before a blow-up, no grid is accurate and no range is meaningful.
+    early = grid[0] + 0.9 * (failed_at.min(axis=0) - grid[0])
+    horizon = np.where(np.isfinite(early), early, grid[-1])
+    np.copyto(fine, np.nan, where=times[:, None, None] > horizon)
+    low, high = problem.basis.extremes(fine)
+    return Check(
+        grid,
+        times,
+        fine,
+        extrapolate(coarse, fine, prior.order),
+        high - low,
+        ROUNDING * np.maximum(abs(low), abs(high)),
+        failed_at,
+        horizon,
+        problem.basis.pool_components(runs[0].roughness),
+    )
+
+
+def calibrate(problem: Problem, sampler: Sampler, check: Check) -> Floats:
+    """σ (d,) at which the sd of the draws matches the estimated error, on average.
+
+    Of several cases, the one with the median error stands for all.
+    """
+    until = check.holds_until(PARTED)
+    with np.errstate(all="ignore"):
+        size = np.nan_to_num(np.fmax.reduce(abs(check.error) / check.extent, axis=(0, 1)))
+    usable = np.flatnonzero(~check.failed if not check.failed.all() else check.failed)
+    case = usable[np.argsort(size[usable])[len(usable) // 2]]
+    typical = replace(problem.take([case]), kicks=None, conserved=None)
+
+    def up_to(time: float) -> Floats:
+        return check.grid[: max(np.searchsorted(check.grid, time) + 1, 2)]
+
+    roughness = check.roughness
+    if case or check.failed[case]:
+        grid = up_to(check.horizon[case])
+        run = sampler.prior.plan(grid, grid[-1:]).run(typical)
+        roughness = problem.basis.pool_components(run.roughness)
+    scale = sampler.prior.pilot_scale(np.nan_to_num(roughness, posinf=0.0))
+
+    kept = check.times <= until[case]
+    extent, rounding = check.extent[:, case], check.rounding[:, case]
+    draws = 256 if problem.cases == 1 and problem.basis.local else 64
+    for _ in range(8):
+        # The pilot has its own seed, so that σ does not depend on the user's.
+        pilot, _ = sampler.draw(typical, up_to(until[case]), check.times[kept], scale, draws, 0)
+        with np.errstate(all="ignore"):
+            sd = (pilot - pilot[:, :1]).std(axis=1, ddof=1).T
+        if (sd <= 0.3 * PARTED * extent + rounding).all():
+            break
+        scale = scale / 100  # too wide for its spread to be proportional to σ
+    seen = sd > rounding
+    if not seen.any():
+        return 100 * scale
+    return scale * np.sqrt(np.mean((check.error[kept, :, case][seen] / sd[seen]) ** 2))

@@ -1,0 +1,100 @@
+"""Solve known equations, with draws whose spread is the solver's error."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesdisc.data import conditions
+from bayesdisc.data.signals import read_inputs
+from bayesdisc.data.table import Clock
+from bayesdisc.errors import InputError
+from bayesdisc.results.trajectories import check_labels, inaccuracy, trajectories
+from bayesdisc.sampling import Seed, generator
+from bayesdisc.solver.callback import Callback
+from bayesdisc.solver.dense import Kernel
+from bayesdisc.solver.dynamics import read_equations
+from bayesdisc.solver.markov import Markov
+from bayesdisc.solver.posing import FORCED_STEPS, pose
+from bayesdisc.solver.problem import Problem
+from bayesdisc.verbs.solving import RTOL, make_solver, run
+
+
+def solve(
+    equations: Mapping[str, str] | Callable[..., Any],
+    start: Any,
+    t: Any,
+    *,
+    parameters: Mapping[str, Any] | None = None,
+    inputs: Any = None,
+    rtol: float = RTOL,
+    steps: int | None = None,
+    prior: Markov | Kernel | None = None,
+    interrogate: str = "sample",
+    adaptive: bool = False,
+    boundary: str | None = None,
+    dealias: bool = False,
+    draws: int = 1000,
+    threads: int | None = None,
+    seed: Seed = None,
+) -> xr.Dataset:
+    """Random trajectories whose spread is the error of solving the equations on a grid.
+
+    Args:
+        equations: A dict such as {"x_t": "x*(a - y)", "q_tt": "-sin(q)"}, or a function f(t, u)
+            that returns the slopes in the order of `start`.
+        start: The state at `t[0]`, by name. For a field, a Dataset over one period.
+        t: The times to report, rising. They need not be on the solver's grid.
+        parameters: Numbers that the equations name. A function gets them as keywords.
+        inputs: A table with a time column and the inputs that the equations name.
+        rtol: The error allowed, as a share of each state's range.
+        steps: Use this many steps, whatever their error.
+        prior: `Markov()` (the default) or the published `Kernel()`.
+        interrogate: Evaluate the equations at a "sample" of the state, or at its "mean".
+        adaptive: Put the steps where they are most needed, if that lowers the error.
+        boundary: "periodic" skips the check that a field joins up at its ends.
+        dealias: Keep the top third of a field's modes out of its nonlinear terms.
+        draws: How many trajectories.
+        threads: By default one per processor. The draws do not depend on it.
+        seed: One seed gives one result.
+
+    Returns:
+        One variable per state, with dimensions (draw, t, ...), and `diverged_at`. The attribute
+        `calibrated_until` tells how long the solution can be trusted.
+    """
+    solver = make_solver(generator(seed), rtol, steps, threads, prior, interrogate, adaptive)
+    times, given = conditions.rising_times(t, Clock()), conditions.by_name(parameters, "parameters")
+    if callable(equations) and not hasattr(start, "items"):
+        start = {f"u{i}": u for i, u in enumerate(conditions.finite_numbers(start, "`start`").flat)}
+    start = conditions.by_name(start, "start")
+    space = conditions.start_space(start)
+    if space and (callable(equations) or isinstance(prior, Kernel)):
+        raise InputError("A field needs its equations as text, and the default prior.")
+
+    if callable(equations):
+        if inputs is not None:
+            raise InputError("A function takes no `inputs`. Let it compute them from t.")
+        labels = [name for name in start if name != "diverged_at"]
+        first = conditions.read_start(start, labels, space)
+        problem = Problem(
+            Callback(equations, given),
+            first,
+            np.empty((0, first.shape[1])),
+            least_steps=min(len(times), FORCED_STEPS),
+            threadsafe=False,
+        )
+    else:
+        signals = read_inputs(inputs, Clock(), space)
+        dynamics, _ = read_equations(equations, given, signals, tuple(space))
+        labels = dynamics.labels
+        first = conditions.read_start(start, labels, space)
+        conditions.check_periodic(first[..., 0], space, boundary)
+        values = [[conditions.number(v, f"the parameter {name}")] for name, v in given.items()]
+        span = times[0], times[-1]
+        problem = pose(dynamics, first, np.reshape(values, (-1, 1)), signals, span, space, dealias)
+
+    check_labels(labels)
+    solution, cautions = run(solver, problem, times, draws)
+    cautions += solver.sampler.prior.cautions + inaccuracy(solution)
+    return trajectories(solution, labels, times, space, cautions)

@@ -1,0 +1,69 @@
+"""What `solve` and `forecast` share: the solver's options, and the run itself."""
+
+import os
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from bayesdisc.arrays import Floats
+from bayesdisc.errors import InputError, whole_number
+from bayesdisc.progress import compile_notice
+from bayesdisc.sampling import check_draws
+from bayesdisc.solver.dense import Kernel
+from bayesdisc.solver.draws import Sampler
+from bayesdisc.solver.fourier import Spectral
+from bayesdisc.solver.markov import Markov
+from bayesdisc.solver.problem import Problem
+from bayesdisc.solver.solution import Solution, Solver
+
+RTOL = 1e-4
+UNRESOLVED = 0.01  # the share of a field in its shortest waves from which the grid is too coarse
+
+
+def make_solver(
+    rng: np.random.Generator,
+    rtol: float,
+    steps: int | None,
+    threads: int | None,
+    prior: Any = None,
+    interrogate: str = "sample",
+    adaptive: bool = False,
+) -> Solver:
+    prior = Markov() if prior is None else prior
+    if not isinstance(prior, Markov | Kernel):
+        raise InputError(f"Expected `prior` to be Markov() or Kernel(), but got {prior!r}.")
+    if not (isinstance(rtol, Real) and 1e-12 <= rtol <= 0.05):
+        raise InputError(f"Expected `rtol` from 1e-12 to 0.05, but got {rtol!r}.")
+    if interrogate not in ("sample", "mean"):
+        raise InputError(f"Expected `interrogate` to be 'sample' or 'mean', not {interrogate!r}.")
+    if adaptive and isinstance(prior, Kernel):
+        raise InputError("A kernel prior needs an even grid. Leave out `adaptive`, or `prior`.")
+    if steps is not None:
+        steps = whole_number(steps, "steps", 2, prior.max_steps)
+    threads = whole_number(os.cpu_count() or 1 if threads is None else threads, "threads", 1, 4096)
+    sampler = Sampler(prior, interrogate == "sample", threads)
+    return Solver(sampler, int(rng.integers(2**63)), float(rtol), steps, adaptive)
+
+
+def run(solver: Solver, problem: Problem, times: Floats, draws: int) -> tuple[Solution, list[str]]:
+    """The solution, and a caution if it is a field with too few points."""
+    if len(times) < 2:
+        raise InputError(
+            f"Expected `t` to reach beyond the start, but it holds only t = {times[0]:.10g}. "
+            "Give the start and at least one later time."
+        )
+    draws = check_draws(draws, len(problem.start) * len(times))
+    with compile_notice():
+        solution = solver.solve(problem, times, draws)
+    if isinstance(basis := problem.basis, Spectral):
+        some = solution.values[:, :8, 1:].reshape(
+            -1, *basis.modes.shape, min(draws, 8), len(times) - 1
+        )
+        share = basis.unresolved(np.moveaxis(some, -2, 0))
+        if share > UNRESOLVED:
+            return solution, [
+                f"The shortest waves of the grid hold {share:.0%} of the field, and the draws show "
+                "only the error in time. Give `start` on twice as many points, and compare."
+            ]
+    return solution, []
