@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdisc.arrays import Floats, Ints
+from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Fitter, Predictor, Record
 from bayesdisc.forms.state_space.ladder import settle
@@ -51,7 +51,7 @@ class _Settled:
     blocks: list[PathState]
     table: Table
     system: System
-    kicked: bool
+    kicked: Mask
     misfits: tuple[str, ...]
 
     def record(self, weights: Floats, best: Floats, rng: np.random.Generator) -> Record:

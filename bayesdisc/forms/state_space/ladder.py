@@ -21,14 +21,29 @@ from bayesdisc.forms.state_space.state import PathState
 
 _RATIO = 10**0.5  # of reach, from one rung to the next
 _LOST = 30.0  # nats below the best rung, at which lower ones are not tried
+_ROUGHEST = 0.01  # the least reach
 TRACE = False
 
 
 class Rung(NamedTuple):
     state: PathState
-    reach: float  # the steps over which process noise grows as large as measurement noise
-    score: float
-    kicked: bool
+    reach: Floats  # (d,): the steps over which process noise grows as large as measurement noise
+    score: float  # with the prior of the noise
+
+    @property
+    def kicked(self) -> Floats:
+        """(d,): which states have process noise worth the name."""
+        return (self.reach < self.state.grid.series.span) & (self.state.noise.kicks > 0)
+
+
+def _best(*rungs: Rung) -> Rung:
+    return max(rungs, key=lambda rung: round(rung.score, 3))
+
+
+def show(tag, rung):
+    state=rung.state
+    if TRACE: print(f"  {tag} reach {rung.reach} score {rung.score:.1f} terms {state.weights.nonzero()[0]} sd {state.noise.sd/state.frame.size} sh {state.noise.share.max():.2g} mem {state.noise.memory/state.grid.series.step:.2g} out {state.noise.outliers.sum()} n {len(state.path)}")
+    return rung
 
 
 @dataclass(frozen=True)
@@ -42,75 +57,86 @@ class Ladder:
         """The reach that stands for no process noise."""
         return 3 * self.span
 
-    def kicked(self, state: PathState, reach: float) -> PathState:
+    def kicked(self, state: PathState, reach: Floats) -> PathState:
         series, noise = state.grid.series, state.noise
         d, measured = len(series.order), series.seen.any(0)
         source = np.maximum.accumulate(np.where(measured, np.arange(d), 0))
         integrations = np.arange(d) - source + 1
         # Velocities that nobody measured are never rougher than the positions show them to be.
-        reaches = np.where(integrations > 1, np.maximum(reach, self.smoothing / 2), reach)
+        reach = np.where(integrations > 1, np.maximum(reach, self.smoothing / 2), reach)
         variance = np.nansum(noise.variance, axis=0) / np.maximum(series.seen.sum(0), 1)
-        kicks = variance[source] * series.step / (reaches * series.step) ** (2 * integrations)
-        highest = np.append(series.order[1:] == 0, True)
-        return state.with_noise(replace(noise, kicks=kicks * highest))
+        kicks = variance[source] * series.step / (reach * series.step) ** (2 * integrations)
+        return state.with_noise(replace(noise, kicks=kicks * series.driven))
 
-    def rung(self, state: PathState, reach: float, score: float) -> Rung:
-        kicks = min(EXTRA, 0.75 * np.log(self.longest / reach))
-        if TRACE:
-            print(
-                f"  reach {reach:.3g} score {score:.1f} cost {state.noise.cost + kicks:.1f} terms {state.weights.nonzero()[0]} sd {state.noise.sd / state.frame.size} share {state.noise.share} mem {state.noise.memory / state.grid.series.step:.2g} {state.noise.correlated} out {state.noise.outliers.sum()} nodes {len(state.path)}"
-            )
-        return Rung(state, reach, score - state.noise.cost - kicks, reach < self.span)
+    def rung(self, state: PathState, reach: Floats, score: float | None = None) -> Rung:
+        """With no `score`, the state first takes the process noise of this reach."""
+        if score is None:
+            state = self.kicked(state, reach)
+            score = self.fitter.score(state)
+        cost = min(EXTRA, 0.75 * np.log(self.longest / reach.min())) + state.noise.cost
+        return Rung(state, reach, score - cost)
 
-    def learnt(self, state: PathState, reach: float, thorough: bool = False) -> Rung:
-        state = learn_correlation(state, self.fitter, thorough)
-        state = self.kicked(state.with_noise(learn_measurement(state)), reach)
-        return self.rung(state, reach, self.fitter.score(state))
+    def chosen(self, state: PathState, reach: Floats, thorough: bool = True) -> Rung:
+        state, score = self.fitter.choose(self.kicked(state, reach), thorough)
+        return self.rung(state, reach, score)
 
-    def descend(self, state: PathState) -> Rung:
-        reach, rungs = max(SHORTEST, self.smoothing.min() / 10), []
+    def refitted(self, state: PathState, reach: Floats) -> Rung:
+        state, score = self.fitter.refit(state)
+        return self.rung(state, reach, score)
+
+    def learnt(self, rung: Rung, thorough: bool = False) -> Rung:
+        """With whatever changes to the measurement noise raise the evidence."""
+        state = learn_correlation(rung.state, self.fitter, thorough)
+        if state is not rung.state:
+            rung = _best(rung, self.rung(state, rung.reach))
+        state = rung.state.with_noise(learn_measurement(rung.state))
+        return _best(self.rung(state, rung.reach), rung._replace(score=rung.score - 1))
+
+    def refined(self, rung: Rung) -> Rung:
+        state = refined(rung.state)
+        return rung if state is rung.state else self.refitted(state, rung.reach)
+
+    def descend(self, state: PathState, reach: float) -> Rung:
+        rungs: list[Rung] = []
         while True:
-            state, _ = self.fitter.choose(self.kicked(state, reach), thorough=True)
-            if len(rungs) == 1:
-                state = (
-                    self.fitter.refit(finer)[0] if (finer := refined(state)) is not state else state
-                )
-            rungs.append(self.learnt(state, reach))
-            state, best = rungs[-1].state, max(rungs, key=lambda rung: rung.score)
-            if reach >= self.longest or rungs[-1].score < best.score - _LOST:
+            rung = self.chosen(state, np.full(len(self.smoothing), reach))
+            rung = self.refined(rung) if len(rungs) == 1 else rung
+            rungs.append(show("down", self.learnt(rung) if reach > 0.8 else rung))
+            state, best = rungs[-1].state, _best(*rungs)
+            if reach >= self.longest or (reach > 2 and rungs[-1].score < best.score - _LOST):
                 return best
             reach = reach * _RATIO if reach * _RATIO < self.span / 2 else self.longest
 
+    def _rekicked(self, rung: Rung, states: Floats) -> Rung:
+        """With the best reach for these states, all changed by one factor."""
+
+        def scaled(x: float) -> Rung:
+            reach = np.minimum(rung.reach * np.exp(x * states), self.longest)
+            return self.rung(rung.state, reach)
+
+        low, high = np.log(np.array([_ROUGHEST, self.longest]) / rung.reach[states].min())
+        return _best(rung, scaled(climb(lambda x: scaled(x).score, 0.0, 0.7, low, high)))
+
+    def rekicked(self, rung: Rung) -> Rung:
+        if rung.reach.min() >= self.longest:
+            return rung
+        driven = rung.state.grid.series.driven
+        apart = rung = self._rekicked(rung, driven)
+        if driven.sum() > 1 and rung.kicked.any():
+            for states in np.eye(len(driven), dtype=bool)[driven]:
+                apart = self._rekicked(apart, states)
+        return apart if apart.score > rung.score + EXTRA * (np.ptp(rung.reach[driven]) == 0) else rung
+
     def polish(self, rung: Rung) -> Rung:
-        fitter = self.fitter
         for _ in range(8):
-            state, reach = rung.state, rung.reach
-            finer = refined(state)
-            changed = finer is not state
-            if changed:
-                state = fitter.refit(finer)[0]
-            if reach < self.longest:
-                reach = np.exp(
-                    climb(
-                        lambda x, s=state: (
-                            self.rung(
-                                k := self.kicked(s, np.exp(x)), np.exp(x), fitter.score(k)
-                            ).score
-                        ),
-                        np.log(reach),
-                        0.5,
-                        np.log(0.01),
-                        np.log(self.longest),
-                    )
-                )
-            after = self.learnt(self.kicked(state, reach), reach, thorough=True)
-            if not changed and after.score < rung.score + 0.5:
+            finer = self.refined(rung)
+            after = show("polish", self.learnt(self.rekicked(finer), thorough=True))
+            if finer is rung and after.score < rung.score + 1:
                 return after
-            state, score = fitter.choose(after.state)
-            rung = self.rung(state, reach, score)
+            rung = self.chosen(after.state, after.reach)
         return rung
 
 
 def settle(state: PathState, smoothing: Floats, fitter: Fitter) -> Rung:
     ladder = Ladder(fitter, smoothing, state.grid.series.span)
-    return ladder.polish(ladder.descend(state))
+    return ladder.polish(ladder.descend(state, max(SHORTEST, smoothing.min() / 10)))

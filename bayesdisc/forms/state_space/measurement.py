@@ -5,127 +5,126 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdisc.arrays import Floats, Mask
+from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.forms.state_space.noise import EXTRA, Noise
 from bayesdisc.forms.state_space.state import Pass, PathState
 
 _MOST_OUTLIERS = 0.2
 _NARROWEST = 16.0  # the least inflation of an outlier's variance
-_FREEDOM = 4.0  # imagined values that agree with the present sd: they steady it on short data
+_FREEDOM = 3.0  # imagined values that side with the other states: they steady short records
+_TRUST = 30.0  # the most by which the variance's constant part may fall at once
 
 
 class _Residuals(NamedTuple):
-    """One entry per measured value. Its variance is other + own · (the noise's variance)."""
+    """One entry per measured value, state by state."""
 
-    state: Floats
-    square: Floats
-    other: Floats
-    own: Floats
+    state: Ints
+    error: Floats  # scaled so that its variance is the noise's own
+    say: Floats  # the share of its variance that is due to that noise
     power: Floats  # the expected square of the state itself
 
-    def total(self, variance: Floats) -> Floats:
-        return self.other + self.own * variance
-
-    def fit(self, variance: Floats, kept: Mask) -> float:
-        total = self.total(variance)
-        return -0.5 * (np.log(total) + self.square / total) @ kept
+    def by_state(self, values: Floats) -> Floats:
+        return np.bincount(self.state, values)
 
 
 def _residuals(state: PathState) -> _Residuals:
     def deleted(piece: Pass) -> tuple[Floats, ...]:
         shift, pull = piece.filter.smooth(piece.gap, piece.residual)
         variance, precision = piece.filter.variances()
-        power = (state.path[piece.nodes] + shift) ** 2 + variance
-        return tuple(array[piece.filter.seen] for array in (pull, precision, power))
+        return pull, precision, (state.path[piece.nodes] + shift) ** 2 + variance
 
-    pull, precision, power = state.joined(deleted)
-    noise, seen = state.noise, state.grid.series.seen
-    variance = noise.variance[seen]
-    ordinary = np.maximum(1 / precision - noise.excess[seen], 1e-6 * variance)
-    own = ordinary / variance if noise.memory else np.ones_like(variance)
-    other = np.maximum(ordinary - own * variance, 0.0)
-    return _Residuals(seen.nonzero()[1], (pull / precision) ** 2, other, own, power)
+    noise, seen = state.noise, state.grid.series.seen.T
+    pull, precision, power = (state.grid.on_rows(a).T[seen] for a in state.joined(deleted))
+    variance = noise.variance.T[seen]
+    own = variance / np.maximum(1 / precision - noise.excess.T[seen], 1e-3 * variance)
+    states = np.repeat(np.arange(seen.any(1).sum()), seen.sum(1)[seen.any(1)])
+    return _Residuals(states, pull / precision * np.sqrt(own), np.minimum(own, 1.0), power)
 
 
-def _sizes(found: _Residuals, kept: Mask, parts: Floats, floor: Floats) -> Floats:
-    """Fixed-point steps on the variance's constant part and its part per state², (2, d)."""
-    d, proportional = parts.shape[1], parts[1].any()
-    for _ in range(12 if proportional else 2):
-        constant, growing = parts[0][found.state], parts[1][found.state] * found.power
-        total = found.total(constant + growing)
-        surprise = found.square / total
-        for k, part in enumerate((constant, growing)[: 1 + proportional]):
-            say = part * found.own / total * kept
-            steady = _FREEDOM * (not proportional) + 1e-9
-            ratio = np.bincount(found.state, say * surprise, d) + steady
-            parts[k] *= (ratio / (np.bincount(found.state, say, d) + steady)) ** (
-                1 + proportional / 2
-            )
-        parts[0] = np.maximum(parts[0], floor**2)
+def _plain(found: _Residuals, weight: Floats, variance: Floats) -> Floats:
+    """Each state's variance, if it is the same for all its values."""
+    squares, counts = found.by_state(weight * found.error**2), found.by_state(weight)
+    before = found.by_state(weight * variance) / counts
+    freedom = _FREEDOM * np.minimum(np.nanmedian(squares / counts / before) * before, squares)
+    return (squares + freedom) / (counts + _FREEDOM)
+
+
+def _mixed(found: _Residuals, weight: Floats, parts: Floats, least: Floats) -> Floats:
+    """Fixed-point steps on the variance's constant part and its part per state², (2, states)."""
+    for _ in range(8):
+        shares = parts[:, found.state]
+        shares[1] *= found.power
+        variance = shares.sum(0)
+        shares *= weight / variance
+        surprise = found.error**2 / variance
+        ratio = [found.by_state(share * surprise) / found.by_state(share) for share in shares]
+        parts = parts * np.nan_to_num(ratio, nan=1.0) ** 1.4
+        parts[0] = np.maximum(parts[0], least)
     return parts
+
+
+def _grows(found: _Residuals, weight: Floats, variance: Floats) -> bool:
+    """A quick test of whether larger values have larger errors."""
+    size = found.power**0.25
+    lean = (size / (found.by_state(size * weight) / found.by_state(weight))[found.state] - 1) * weight
+    surprise = np.minimum(found.error**2 / variance, 9.0)
+    return bool(lean @ surprise > 2 * surprise.std() * np.linalg.norm(lean))
 
 
 def _outliers(found: _Residuals, variance: Floats) -> tuple[Mask, float]:
     """The values better explained by a wider Gaussian, if that pays, and its inflation."""
-    total = found.total(variance)
-    z2 = found.square / total
-    odd = z2 > 12
+    z = found.error / np.sqrt(variance)
+    odd, z2 = z * z > 12, z * z
     if z2.max() > 16:
+        # Three in a row on one side are a feature of the path that the model has yet to explain.
+        side = np.sign(z) * (z2 > 6)
+        three = np.abs(np.convolve(side, np.ones(3), "same")) == 3
+        lone = np.convolve(three, np.ones(3), "same") == 0
         for _ in range(4):
-            share = max(odd.mean(), 1e-9)
-            inflation = max((found.square / variance) @ odd / max(odd.sum(), 1), _NARROWEST)
-            wide = total + (inflation - 1) * variance
-            odds = np.log(share) + 0.5 * (z2 - found.square / wide - np.log(wide / total))
-            odd = odds > 0
+            odd &= lone
+            inflation = max((z2 / found.say) @ odd / max(odd.sum(), 1), _NARROWEST)
+            wider = 1 + (inflation - 1) * found.say
+            odds = np.log(max(odd.mean(), 1e-9)) + 0.5 * (z2 - z2 / wider - np.log(wider))
+            odd = (odds > 0) & lone
         if odds @ odd - odd.sum() > EXTRA and odd.mean() < _MOST_OUTLIERS:
             return odd, inflation
     return np.zeros_like(odd), 1.0
 
 
-def _grows(found: _Residuals, variance: Floats, kept: Mask) -> bool:
-    """A quick test of whether larger values have larger errors."""
-    d = found.state.max() + 1
-    size = np.sqrt(found.power)
-    size /= (np.bincount(found.state, size, d) / np.bincount(found.state, None, d))[found.state]
-    lean = (np.sqrt(size) - np.sqrt(size).mean()) * kept
-    surprise = np.minimum(found.square / found.total(variance), 9.0)
-    return bool(lean @ surprise > 2 * surprise.std() * np.linalg.norm(lean))
-
-
 def learn_measurement(state: PathState) -> Noise:
     """The size of the noise, a part in proportion to the state, and the outliers."""
     noise, series, found = state.noise, state.grid.series, _residuals(state)
-    if not np.isfinite(found.square + found.other).all():
+    if not np.isfinite(found.error).all():
         return noise
-    seen, given = series.seen, series.known[series.seen]
-    unknown, variance, odd = np.isnan(given), noise.variance[seen], noise.outliers[seen]
-    parts = np.array([noise.sd, noise.share]) ** 2
+    seen, measured = series.seen.T, series.seen.any(0)
+    unknown, before = np.isnan(series.known.T[seen]), noise.variance.T[seen]
+    old, floor = np.array([noise.sd, noise.share])[:, measured] ** 2, noise.floor[measured] ** 2
+    power = found.by_state(found.power) / np.bincount(found.state) + 1e-300
 
     def variance_of(parts: Floats) -> Floats:
-        learnt = parts[0][found.state] + parts[1][found.state] * found.power
-        return np.where(unknown, learnt, variance)
+        return np.where(unknown, parts[0][found.state] + parts[1][found.state] * found.power, before)
 
-    for _ in range(4):
-        kept = ~odd & unknown
-        power = np.bincount(found.state, found.power, len(noise.sd)) / np.maximum(seen.sum(0), 1)
-        plain = np.array([parts[0] + parts[1] * power, 0 * power])
-        plain = _sizes(found, kept, plain, noise.floor)
-        best = plain
-        if parts[1].any() or _grows(found, variance_of(plain), kept):
-            least = np.array([0 * power, 0.01 * plain[0] / (power + 1e-300)])
-            start = np.maximum(parts, least) if parts[1].any() else least * 50 + plain / 2
-            mixed = _sizes(found, kept, start, noise.floor)
-            gain = found.fit(variance_of(mixed), kept) - found.fit(variance_of(plain), kept)
-            best = mixed if gain > EXTRA + 0.5 * len(power) else plain
-        parts, before = best, odd
+    def fit(parts: Floats) -> float:
         variance = variance_of(parts)
-        odd, inflation = _outliers(found, variance)
-        if np.array_equal(odd, before):
+        return -0.5 * (np.log(variance) + found.error**2 / variance) @ weight
+
+    odd = noise.outliers.T[seen]
+    for _ in range(4):
+        weight = found.say * ~odd + 1e-12
+        parts = np.array([np.fmax(_plain(found, weight, before), floor), 0 * floor])
+        if unknown.any() and (old[1].any() or _grows(found, weight, variance_of(parts))):
+            even = parts[0] / [[2], [2]] / [power / power, power]
+            start = np.maximum(old, even * [[0], [0.01]]) if old[1].any() else even
+            least = np.maximum(np.minimum(old[0], parts[0]) / _TRUST, floor)
+            mixed = _mixed(found, weight, start, least)
+            parts = mixed if fit(mixed) > fit(parts) + EXTRA + 0.5 * len(power) else parts
+        was, (odd, inflation) = odd, _outliers(found, variance_of(parts))
+        if np.array_equal(odd, was):
             break
 
-    variances, outliers = noise.variance.copy(), np.zeros_like(seen)
-    variances[seen], outliers[seen] = variance, odd
-    sd, share = np.sqrt(parts)
+    variance, outliers, (sd, share) = noise.variance.copy(), np.zeros_like(series.seen), noise.sd * [[1], [0]]
+    variance.T[seen], outliers.T[seen] = variance_of(parts), odd
+    sd[measured], share[measured] = np.sqrt(parts)
     return replace(
-        noise, variance=variances, sd=sd, share=share, outliers=outliers, inflation=inflation
+        noise, variance=variance, sd=sd, share=share, outliers=outliers, inflation=inflation
     )

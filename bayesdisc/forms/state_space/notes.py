@@ -4,21 +4,21 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bayesdisc.arrays import Floats
+from bayesdisc.arrays import Floats, Mask
 from bayesdisc.data.table import Table
 from bayesdisc.forms.state_space.state import PathState
 
 _NAMED = 5
 
 
-def noise_notes(state: PathState, kicked: bool, table: Table, labels: Floats) -> tuple[str, ...]:
+def noise_notes(state: PathState, kicked: Mask, table: Table, labels: Floats) -> tuple[str, ...]:
     noise, series = state.noise, state.grid.series
     measured = np.flatnonzero(series.seen.any(0))
     notes = [f"Measurement noise (sd): {_listed(_size(state, i, labels[i]) for i in measured)}."]
     if noise.memory:
         notes.append(f"The noise is correlated, with a memory of {noise.memory:.2g} in t.")
-    if kicked:
-        sizes = zip(labels, np.sqrt(noise.kicks), strict=True)
+    if kicked.any():
+        sizes = zip(labels, np.sqrt(noise.kicks * kicked), strict=True)
         listed = _listed(f"{name} {sd:.2g}" for name, sd in sizes if sd > 0)
         notes.append(f"The states also drift at random (sd gained in one unit of t): {listed}.")
     if state.dispersion > 1:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesdisc.arrays import Floats
+from bayesdisc.arrays import Floats, Mask
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Labelled, Record
 from bayesdisc.forms.state_space.correlation import innovations
@@ -17,7 +17,7 @@ _DIRECTIONS = 16  # of the weights' doubt that are carried into the path's
 
 def record_of(
     state: PathState,
-    kicked: bool,
+    kicked: Mask,
     table: Table,
     system: System,
     weights: Floats,

@@ -24,6 +24,7 @@ class Series:
     known: Floats  # (rows, d): the variance given by the user, or NaN
     inputs: dict[str, Input]
     order: Ints  # (d,): which derivative of its column each state is
+    driven: Mask  # (d,): the states that process noise can enter
 
     @cached_property
     def seen(self) -> Mask:
@@ -77,7 +78,9 @@ def series_of(table: Table, system: System) -> Series:
             )
         inputs[variable.name] = read_input(table, variable.name, length)
     order = np.array([len(state.axes) for state in system.states])
-    return Series(table.t, length, y, known**2, inputs, order)
+    moving = np.array([state.name in table.states for state in system.states])
+    driven = np.append(order[1:] == 0, True) & moving
+    return Series(table.t, length, y, known**2, inputs, order, driven)
 
 
 def first_guess(table: Table, system: System, with_sd: bool = False) -> list[Smooth]:
