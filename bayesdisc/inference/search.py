@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from bayesdisc.arrays import Floats, Mask
+from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.inference import moves
 from bayesdisc.inference.prior import PARSIMONY, Prior, spread
 from bayesdisc.inference.rows import Rows, triangle
 
 Model = tuple[int, ...]  # places among the columns, rising
 KICKS = 20
+_SCREENED = 100  # terms at most on the short list, where there are more terms than rows
 
 
 class Explorer:
@@ -53,14 +54,15 @@ class Explorer:
         return found
 
     def _thinned(self) -> Iterator[Mask]:
-        """What backward elimination leaves of all terms up to each degree."""
+        """What backward elimination leaves of all terms up to each degree, or of a short list."""
         land = self._land
         norms = np.sqrt(land.norms) + 1e-300
         unit = land.work / norms
-        for top in np.unique(np.maximum(self._degree, 1)):
-            places = np.flatnonzero(self._degree <= top)
-            if len(places) > land.largest:
-                return
+        tiers = [np.flatnonzero(self._degree <= d) for d in np.unique(np.maximum(self._degree, 1))]
+        tiers = [places for places in tiers if len(places) <= land.largest]
+        if len(self._degree) > land.largest > 1:
+            tiers.append(_screened(unit, land.largest))
+        for places in filter(len, tiers):
             ridge = 1e-7 * np.eye(len(places) + 1)
             factor = triangle(np.vstack([unit[:, np.append(places, -1)], ridge]))
             factor[:, -1] *= norms[-1]
@@ -81,6 +83,25 @@ class Explorer:
             drop, add = divmod(place, width + 1)
             found[tuple(sorted(terms[:drop] + terms[drop + 1 :] + [add] * (add < width)))] = score
         return found
+
+
+def _screened(unit: Floats, rows: int) -> Ints:
+    """Forward selection among unit columns, up to the last step that gains more than luck would.
+
+    Where many terms matter, none of the first pays for itself, and a climb would never start.
+    """
+    rest, chosen, worth = unit.copy(), [], 0
+    luck = 2 * (np.log(unit.shape[1]) + PARSIMONY)
+    for size in range(1, min(rows // 2, _SCREENED) + 1):
+        left = np.einsum("ij,ij->j", rest, rest)
+        gain = ((rest[:, -1] @ rest) ** 2 / np.where(left > 1e-20, left, np.inf))[:-1]
+        if left[-1] <= 1e-20 or not gain.any():
+            break
+        chosen.append(j := gain.argmax())
+        if gain[j] * (rows - size) > luck * left[-1]:
+            worth = size
+        rest -= np.outer(rest[:, j] / left[j], rest[:, j] @ rest)
+    return np.sort(np.array(chosen[:worth], np.intp))
 
 
 def ranked(scores: dict[Model, float]) -> list[Model]:

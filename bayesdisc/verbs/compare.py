@@ -11,7 +11,7 @@ from bayesdisc.errors import InputError
 from bayesdisc.results import criteria, stored
 from bayesdisc.results.comparison import named_results
 from bayesdisc.results.container import Result, group, settings
-from bayesdisc.verbs.with_predictions import with_predictions
+from bayesdisc.verbs.with_predictions import comparable, with_predictions
 
 _CRITERIA = {"loo": criteria.loo, "waic": criteria.waic}
 _FEWEST_DRAWS = 100
@@ -29,7 +29,7 @@ def compare(results: Mapping[str, Result], ic: str = "loo") -> pd.DataFrame:
     _check_alike({name: _question(result) for name, result in results.items()})
     for name, result in results.items():
         _check_draws(result, repr(name))
-    results = {name: with_predictions(result) for name, result in results.items()}
+    results = comparable(results)
     _check_same_data(results)
     scores = {}
     for name, result in results.items():
@@ -43,6 +43,7 @@ def compare(results: Mapping[str, Result], ic: str = "loo") -> pd.DataFrame:
 
 def waic(result: Result) -> Any:
     """The widely applicable information criterion, on the log scale, as ArviZ's `ELPDData`."""
+    _question(result)
     _check_draws(result, "the result")
     return criteria.waic(with_predictions(result))
 
@@ -50,6 +51,11 @@ def waic(result: Result) -> Any:
 def _question(result: Result) -> dict[str, str]:
     """What must agree between results before their scores mean the same."""
     saved = settings(result)
+    if saved["kind"] == "implicit":
+        raise InputError(
+            "Expected results of discover, regress or estimate: an implicit relation predicts no "
+            "observations to score. Rank relations with candidates()."
+        )
     question = {"verb": saved["kind"]}
     if "form" in saved:
         question["form"] = saved["form"]["name"]
