@@ -45,6 +45,7 @@ class Search:
         self._prior = term_prior(system.degrees, np.bincount(system.owner)[system.owner])
         self._prior.sign[list(system.signs)] = list(system.signs.values())
         self._prior.cost[list(system.required)] = REQUIRED
+        self._last: tuple[State, Regression] | None = None  # a search that confirmed its state
 
     def _free(self, rows: Rows, flows: Ints | None = None) -> tuple[Rows, Prior, Layout]:
         """Rows over candidates as rows over free weights, which are the same without ties."""
@@ -69,11 +70,13 @@ class Search:
             return weights.nonzero()[0]
         return flows_in(weights, self._basis)
 
+    def _places(self, rows: Rows, state: State) -> Model:
+        return tuple(np.flatnonzero(np.isin(rows.columns, self._terms(state.weights))).tolist())
+
     def _explore(self, state: State, kicks: int) -> Regression:
         rows, prior, layout = self._free(state.rows())
-        current = tuple(np.flatnonzero(np.isin(rows.columns, self._terms(state.weights))).tolist())
         explorer = Explorer(rows, prior)
-        met = explorer.summits(current, kicks)
+        met = explorer.summits(self._places(rows, state), kicks)
         best = ranked(met)[0]
         met |= explorer.around(best, met[best] - CONTENDING, CONTENDERS)
         if self._bar is not None:
@@ -100,30 +103,50 @@ class Search:
     def score(self, state: State) -> float:
         return self._own(state)[1]
 
-    def refit(self, state: S, expected: float = np.nan) -> tuple[S, float]:
-        for _ in range(_STEPS):
+    def refit(self, state: S, expected: float = np.nan, rival: float = -np.inf) -> tuple[S, float]:
+        """`expected` is the score that the last step promised. It gives up on reaching `rival`."""
+        for step in range(_STEPS):
             weights, score = self._own(state)
-            if score == -np.inf or abs(score - expected) < _SETTLED:
+            change = abs(score - expected)
+            if score == -np.inf or change < _SETTLED or (step and score + 3 * change < rival):
                 return state, score
             state, expected, before = state.moved(weights), score, expected
         return state, min(score, before)  # unsettled steps promise more than they keep
 
     def choose(self, state: S, thorough: bool = True) -> tuple[S, float]:
-        found = self._explore(state, KICKS if thorough else 4)
-        floor = found.met[found.best] - CONTENDING
+        found = self._explore(state, KICKS if thorough else KICKS // 4)
+        floor = found.met[found.best] - (CONTENDING if thorough else CONTENDING / 2)
         models = [m for m in ranked(found.met)[:CONTENDERS] if found.met[m] > floor]
-        starts = [self._solution(found, model) for model in models]
-        if state.weights.any() and not any(_same_terms(w, state.weights) for w, _ in starts):
-            starts.append(self._own(state))
-        trials = [self.refit(state.moved(weights), score) for weights, score in starts]
-        return max(trials, key=lambda trial: round(trial[1], 3))
+        current = self._places(found.rows, state)
+        trials: dict[Model, tuple[S, float]] = {}
+        gains, top = {}, -np.inf
+        for model in dict.fromkeys([*models, current or found.best]):
+            weights, promised = self._solution(found, model)
+            trials[model] = self.refit(state.moved(weights), promised, top - CONTENDING / 2)
+            gains[model], top = trials[model][1] - promised, max(top, trials[model][1])
+        best = max(trials, key=lambda model: round(trials[model][1], 3))
+        if top == -np.inf:
+            return state, top
+        if thorough and best == current and abs(gains[best]) < _SETTLED:
+            bonus = {model: gain for model, gain in gains.items() if not np.isnan(gain)}
+            self._last = state, replace(found, best=best, bonus=bonus)
+            return state, top
+        return trials[best]
+
+    def widened(self, state: S, columns: Ints) -> S:
+        """The state after a few steps with these candidates all in the model."""
+        for _ in range(3):
+            rows, _, layout = self._free(state.rows(columns))
+            factor = rows.scaled
+            sizes = np.linalg.norm(factor, axis=0) + 1e-300
+            free = np.linalg.lstsq(factor[:, :-1] / sizes[:-1], factor[:, -1], 1e-6)[0]
+            state = state.moved(layout.expand(free / sizes[:-1] * rows.scale))
+        return state
 
     def regression(self, state: State) -> Regression:
         """The final rows, with the state's own model as the best."""
-        found = self._explore(state, KICKS)
-        best = tuple(
-            np.flatnonzero(np.isin(found.rows.columns, self._terms(state.weights))).tolist()
-        )
+        known = self._last is not None and self._last[0] is state
+        found = self._last[1] if self._last and known else self._explore(state, KICKS)
 
         def unreduced() -> Floats:
             matrix, basis = state.matrix(found.layout.columns), found.layout.basis
@@ -131,8 +154,4 @@ class Search:
                 return matrix
             return np.column_stack([matrix[:, :-1] @ basis, matrix[:, -1]])
 
-        return replace(found, best=best, unreduced=unreduced)
-
-
-def _same_terms(a: Floats, b: Floats) -> bool:
-    return bool(np.array_equal(a != 0, b != 0))
+        return replace(found, best=self._places(found.rows, state), unreduced=unreduced)

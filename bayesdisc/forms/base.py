@@ -48,6 +48,9 @@ class Fitter(Protocol):
     def choose(self, state: S, thorough: bool = True) -> tuple[S, float]:
         """Search, refit the best few models each about itself, and keep the winner."""
 
+    def widened(self, state: S, columns: Ints) -> S:
+        """The state linearised about a model that has all of these candidates."""
+
 
 @dataclass(frozen=True)
 class Record:
@@ -85,6 +88,13 @@ class Predictor(NamedTuple):
     block: Ints  # (observations,): whose β applies
     # For a heavy tail: the share of outliers, and their sd (observations,).
     outliers: tuple[float, Floats] | None = None
+
+    @classmethod
+    def stored(cls, fit: dict[str, Floats], columns: Ints) -> "Predictor":
+        """For whitened rows that `fit` holds as `design`, with a column per candidate in `used`."""
+        design = fit["design"][:, np.searchsorted(fit["used"], columns)]
+        rows = len(design)
+        return cls(np.zeros(rows), design, np.ones(rows), np.zeros(rows, np.intp))
 
 
 @runtime_checkable

@@ -7,10 +7,9 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Fitter, Predictor, Record
-from bayesdisc.forms.state_space.ladder import settle
+from bayesdisc.forms.state_space.attempts import settle
 from bayesdisc.forms.state_space.record import record_of
 from bayesdisc.forms.state_space.saved import restored
-from bayesdisc.forms.state_space.start import first_state
 from bayesdisc.forms.state_space.state import PathState
 from bayesdisc.system import System
 
@@ -25,7 +24,7 @@ class StateSpace:
 
     def settle(self, data: Table, system: System, fitter: Fitter) -> "_Settled":
         with np.errstate(all="ignore"):  # a poor trial model overflows, and then scores -inf
-            rung = settle(*first_state(data, system), fitter)
+            rung = settle(data, system, fitter)
         return _Settled([rung.state], data, system, rung.kicked, ())
 
     def predictor(

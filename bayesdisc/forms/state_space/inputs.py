@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, Mask
+from bayesdisc.data.signals import is_switched
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.forms.differences import distinct
@@ -47,7 +48,7 @@ def read_input(table: Table, name: str, length: Floats) -> Input:
         )
     edges = np.searchsorted(rows, table.bounds)
     changes = np.diff(means)[np.diff(run[rows]) == 0]
-    if _is_switched(changes, means):
+    if is_switched(changes, means):
         latest = np.searchsorted(rows, np.arange(len(y)), "right") - 1
         return Input(means[np.maximum(latest, edges[run])], None)
     fitted = smooth(length, y)
@@ -60,9 +61,3 @@ def read_input(table: Table, name: str, length: Floats) -> Input:
         t = np.clip(table.t[part], *spline.x[[0, -1]])
         value[part], slope[part] = spline(t), spline(t, 1)
     return Input(value, slope)
-
-
-def _is_switched(changes: Floats, values: Floats) -> bool:
-    """Mostly still, and not just a smooth signal rounded to many small steps."""
-    jumps = np.abs(changes[changes != 0])
-    return len(jumps) <= len(changes) / 2 and not (len(jumps) and jumps.max() < np.ptp(values) / 8)

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdisc.arrays import Floats
+from bayesdisc.arrays import Floats, Mask
 from bayesdisc.forms.base import Fitter
 from bayesdisc.forms.state_space.correlation import learn_correlation
 from bayesdisc.forms.state_space.line import climb
 from bayesdisc.forms.state_space.measurement import learn_measurement
 from bayesdisc.forms.state_space.noise import EXTRA
 from bayesdisc.forms.state_space.refinement import refined
-from bayesdisc.forms.state_space.smoothing import SHORTEST
 from bayesdisc.forms.state_space.state import PathState
 
 _RATIO = 10**0.5  # of reach, from one rung to the next
@@ -36,7 +35,7 @@ class Rung(NamedTuple):
         return (self.reach < self.state.grid.series.span) & (self.state.noise.kicks > 0)
 
 
-def _best(*rungs: Rung) -> Rung:
+def best_of(*rungs: Rung) -> Rung:
     return max(rungs, key=lambda rung: round(rung.score, 3))
 
 
@@ -88,24 +87,29 @@ class Ladder:
         """With whatever changes to the measurement noise raise the evidence."""
         state = learn_correlation(rung.state, self.fitter, thorough)
         if state is not rung.state:
-            rung = _best(rung, self.rung(state, rung.reach))
+            rung = best_of(rung, self.rung(state, rung.reach))
         state = rung.state.with_noise(learn_measurement(rung.state))
-        return _best(self.rung(state, rung.reach), rung._replace(score=rung.score - 1))
+        return best_of(self.rung(state, rung.reach), rung._replace(score=rung.score - 1))
 
     def refined(self, rung: Rung) -> Rung:
         state = refined(rung.state)
         return rung if state is rung.state else self.refitted(state, rung.reach)
 
-    def descend(self, state: PathState, reach: float) -> Rung:
+    def descend(self, state: PathState, reach: float, known: Mask | None = None) -> Rung:
+        """The best rung from this reach on. It stops on meeting the `known` terms."""
         rungs: list[Rung] = []
         while True:
-            rung = self.chosen(state, np.full(len(self.smoothing), reach))
+            rung = self.chosen(state, np.full(len(self.smoothing), reach), thorough=False)
+            if known is not None and np.array_equal(rung.state.weights != 0, known):
+                return best_of(rung, *rungs)
+            same = np.array_equal(rung.state.weights != 0, state.weights != 0)
             rung = self.refined(rung) if len(rungs) == 1 else rung
             rungs.append(show("down", self.learnt(rung) if reach > 0.8 else rung))
-            state, best = rungs[-1].state, _best(*rungs)
+            state, best = rungs[-1].state, best_of(*rungs)
             if reach >= self.longest or (reach > 2 and rungs[-1].score < best.score - _LOST):
                 return best
-            reach = reach * _RATIO if reach * _RATIO < self.span / 2 else self.longest
+            reach *= _RATIO**2 if same and reach > 2 and best is rungs[-1] and len(rungs) > 1 and rungs[-1].score > rungs[-2].score + 5 and reach > 5 else _RATIO
+            reach = reach if reach < self.span / 3 else self.longest
 
     def _rekicked(self, rung: Rung, states: Floats) -> Rung:
         """With the best reach for these states, all changed by one factor."""
@@ -115,7 +119,7 @@ class Ladder:
             return self.rung(rung.state, reach)
 
         low, high = np.log(np.array([_ROUGHEST, self.longest]) / rung.reach[states].min())
-        return _best(rung, scaled(climb(lambda x: scaled(x).score, 0.0, 0.7, low, high)))
+        return best_of(rung, scaled(climb(lambda x: scaled(x).score, 0.0, 0.7, low, high)))
 
     def rekicked(self, rung: Rung) -> Rung:
         if rung.reach.min() >= self.longest:
@@ -128,15 +132,13 @@ class Ladder:
         return apart if apart.score > rung.score + EXTRA * (np.ptp(rung.reach[driven]) == 0) else rung
 
     def polish(self, rung: Rung) -> Rung:
+        """Until the grid, the noise and the terms all stay as they are."""
         for _ in range(8):
             finer = self.refined(rung)
-            after = show("polish", self.learnt(self.rekicked(finer), thorough=True))
-            if finer is rung and after.score < rung.score + 1:
-                return after
-            rung = self.chosen(after.state, after.reach)
+            learnt = self.rekicked(finer)
+            if learnt is not rung or learnt.state.noise.memory or learnt.reach.min() < 1:
+                learnt = self.learnt(learnt, thorough=True)
+            rung, settled = show("polish", self.chosen(learnt.state, learnt.reach)), learnt.score < rung.score + 1 and finer is rung
+            if settled and np.array_equal(rung.state.weights, learnt.state.weights):
+                break
         return rung
-
-
-def settle(state: PathState, smoothing: Floats, fitter: Fitter) -> Rung:
-    ladder = Ladder(fitter, smoothing, state.grid.series.span)
-    return ladder.polish(ladder.descend(state, max(SHORTEST, smoothing.min() / 10)))

@@ -83,7 +83,7 @@ def series_of(table: Table, system: System) -> Series:
     return Series(table.t, length, y, known**2, inputs, order, driven)
 
 
-def first_guess(table: Table, system: System, with_sd: bool = False) -> list[Smooth]:
+def first_guess(table: Table, system: System, with_sd: bool = False, closely: bool = False) -> list[Smooth]:
     """For each state, its smoothed value and rate. A measured derivative is smoothed itself."""
     length, guesses = step_lengths(table), []
     for equation in system.equations:
@@ -91,7 +91,7 @@ def first_guess(table: Table, system: System, with_sd: bool = False) -> list[Smo
         for k in range(order):
             column = table.columns.get(ex.variable(name, "t" * k).label)
             if column is not None:
-                found = smooth(length, column, order - k, with_sd)
+                found = smooth(length, column, order - k, with_sd, closely)
             guesses.append(found)
             found = found._replace(value=found.value[:, 1:], sd=found.sd[:, 1:])
     return guesses

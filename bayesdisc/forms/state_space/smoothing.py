@@ -11,6 +11,7 @@ from bayesdisc.forms.state_space.kalman import Errors, Filter, Steps
 from bayesdisc.forms.state_space.line import climb
 
 SHORTEST = 0.3  # reach, in steps: the smoother then goes through the data
+_CLOSE = 0.35
 _TUNED_ON = 4096  # rows
 _DIFFUSE = 1e10
 _SPIKE = 10.0  # typical changes from one sample to the next
@@ -88,17 +89,18 @@ def _tune(h: Floats, y: Floats, order: int) -> tuple[float, float]:
     return math.exp(best), math.exp(np.interp(best, *np.transpose(sorted(noises.items()))))
 
 
-def smooth(length: Floats, y: Floats, derivatives: int = 1, with_sd: bool = False) -> Smooth:
-    """`length` (rows,) is the step into each row, and negative where a run starts."""
+def smooth(length: Floats, y: Floats, derivatives: int = 1, with_sd: bool = False, closely: bool = False) -> Smooth:
+    """`length` (rows,) is the step into each row, and negative where a run starts.
+
+    `closely` takes every turn in the data for signal, as it may be between far-spaced samples.
+    """
     order, unit, odd = max(3, derivatives + 1), typical_step(length), spikes(y)
     y = np.where(odd, np.nan, y)
     seen = y[~np.isnan(y)]
     centre, size = seen.mean(), np.ptp(seen) and seen.std()
     y, h = (y - centre) / (size or 1.0), length / unit
-    reach, noise = _tune(h[:_TUNED_ON], y[:_TUNED_ON], order)
-    if (
-        reach > _TUNED_ON / 50 and len(y) > _TUNED_ON
-    ):  # sampled so finely that those rows say little
+    reach, noise = (_CLOSE, 0.1) if closely else _tune(h[:_TUNED_ON], y[:_TUNED_ON], order)
+    if len(y) > _TUNED_ON and reach > _TUNED_ON / 50:  # so finely sampled that those say little
         reach, noise = _tune(h, y, order)
     # A run starts with derivatives as large as the process reaches while it crosses the data.
     level = max(noise, 1e-5)

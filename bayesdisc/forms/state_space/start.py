@@ -10,6 +10,7 @@ from bayesdisc.errors import InputError
 from bayesdisc.forms.columns import term_columns
 from bayesdisc.forms.state_space.collocation import flow_of
 from bayesdisc.forms.state_space.grid import grid_of
+from bayesdisc.forms.state_space.inputs import hermite
 from bayesdisc.forms.state_space.noise import Noise
 from bayesdisc.forms.state_space.series import PIECE, Series, first_guess, series_of
 from bayesdisc.forms.state_space.state import Frame, PathState
@@ -19,6 +20,7 @@ from bayesdisc.terms import expression as ex
 from bayesdisc.terms.library import Term
 from bayesdisc.terms.program import evaluate
 
+_CLOSE_SPLITS = 3
 EXACT = 1e-6  # of a state's spread: no fit is taken to be closer
 
 
@@ -66,11 +68,13 @@ def frame_of(system: System, series: Series, path: Floats, scale: Floats) -> Fra
     return Frame(flow, scale, path[series.starts], size, low - 2 * reach, high + 2 * reach)
 
 
-def first_state(table: Table, system: System) -> tuple[PathState, Floats]:
+def first_state(
+    table: Table, system: System, closely: bool = False
+) -> tuple[PathState, Floats]:
     """Also returns the reach (d,) of each state's smoother."""
     series = series_of(table, system)
     check_enough(series)
-    guesses = first_guess(table, system)
+    guesses = first_guess(table, system, closely=closely)
     path, rate = (np.column_stack([guess.value[:, k] for guess in guesses]) for k in range(2))
     sd = np.array([guess.noise for guess in guesses])
     frame = frame_of(system, series, path, np.empty(0))
@@ -85,7 +89,7 @@ def first_state(table: Table, system: System) -> tuple[PathState, Floats]:
     outliers = np.column_stack([guess.spikes for guess in guesses]) & series.seen
     inflation = max(((series.y - path) ** 2 / variance)[outliers], default=1.0)
     noise = Noise(variance + 0 * series.y, sd, 0 * sd, 0 * sd, floor, outliers, inflation)
-    grid = grid_of(series)
-    nodes = path[grid.row]
+    grid = grid_of(series, np.full(len(path), _CLOSE_SPLITS) if closely else None)
+    nodes = hermite(path, rate, series.length, grid.row, grid.share)
     state = PathState(frame, grid, noise, noise.errors(grid, frame.start), nodes, 0 * scale)
     return state, np.array([guess.reach for guess in guesses])

@@ -1,0 +1,69 @@
+"""Go down the ladder, and again from other starts where the result looks like a local optimum."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bayesdisc.arrays import Ints
+from bayesdisc.data.table import Table
+from bayesdisc.forms.base import Fitter
+from bayesdisc.forms.state_space.ladder import Ladder, Rung, best_of, show
+from bayesdisc.forms.state_space.screening import CARRIED
+from bayesdisc.forms.state_space.smoothing import SHORTEST
+from bayesdisc.forms.state_space.start import first_state
+from bayesdisc.forms.state_space.state import PathState
+from bayesdisc.system import System
+
+_BLOATED = 4  # terms in one equation
+_SHORT = 150  # steps in a run
+_RETRIED = 20_000  # values, beyond which closer smoothing is not tried
+
+
+def settle(table: Table, system: System, fitter: Fitter) -> Rung:
+    first, smoothing = first_state(table, system)
+    ladder = Ladder(fitter, smoothing, first.grid.series.span)
+    best = ladder.descend(first, max(SHORTEST, smoothing.min() / 10))
+
+    if _too_smooth(best):
+        close, smoothing = first_state(table, system, closely=True)
+        # Scores compare only under one prior; the path may range wherever either guess does.
+        low, high = np.minimum(first.frame.low, close.frame.low), np.maximum(first.frame.high, close.frame.high)
+        frame = replace(close.frame, low=low, high=high)
+        best = ladder.rung(replace(best.state, frame=frame, linear=[]), best.reach)
+        first, ladder = replace(close, frame=frame), replace(ladder, smoothing=smoothing)
+        best = best_of(best, ladder.descend(first, SHORTEST))
+        for degree in (1, 2, 3) if _too_smooth(best, 0.3) else ():
+            best = best_of(best, _from_dense(ladder, first, np.flatnonzero(system.degrees <= degree), best))
+
+    for columns in _plainer(system, best.state):
+        best = best_of(best, _from_dense(ladder, best.state, columns, best))
+    return ladder.polish(best)
+
+
+def _too_smooth(rung: Rung, tolerated: float = 0.03) -> bool:
+    """Whether what passed for noise may be signal, sampled only a few times per swing."""
+    state, series = rung.state, rung.state.grid.series
+    share = np.nanmax(state.noise.variance**0.5 / state.frame.size)
+    if series.span < _SHORT:
+        return bool(share > tolerated or rung.kicked.any() or state.noise.memory)
+    return bool(series.seen.sum() < _RETRIED and (share > 0.7 and not state.weights.any()))
+
+
+def _plainer(system: System, state: PathState) -> Iterator[Ints]:
+    """For equations with many terms, which may mimic a few others: all terms up to each degree."""
+    present = state.weights != 0
+    bloated = (np.bincount(system.owner, present) >= _BLOATED)[system.owner]
+    top = system.degrees[present & bloated].max(initial=0)
+    for degree in range(max(top - 1, 2), top + 1):
+        yield np.flatnonzero(np.where(bloated, system.degrees <= degree, present))
+
+
+def _from_dense(ladder: Ladder, state: PathState, columns: Ints, best: Rung) -> Rung:
+    """Rows about a wrong model can hide the right one. A dense model that holds it does not."""
+    if not 0 < len(columns) < min(state.count / 2, CARRIED):
+        return best
+    reach = float(np.clip(ladder.smoothing.min(), 1, 3))
+    weights = np.where(np.isin(np.arange(len(state.weights)), columns), state.weights, 0.0)
+    state = ladder.kicked(replace(state, weights=weights, linear=[]), np.full(len(ladder.smoothing), reach))
+    return ladder.descend(ladder.fitter.widened(state, columns), reach, best.state.weights != 0)
