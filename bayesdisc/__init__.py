@@ -21,7 +21,7 @@ _HOMES = {
     "NUTS": "inference.nuts",
     "STLS": "inference.baselines",
     "Lasso": "inference.baselines",
-    "Laplace": "verbs.estimate",
+    "Laplace": "inverse.laplace",
     "Markov": "solver.markov",
     "Kernel": "solver.dense",
     "Pointwise": "forms.pointwise",

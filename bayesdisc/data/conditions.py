@@ -130,8 +130,8 @@ def check_periodic(fields: Floats, space: Space, boundary: str | None, doubt: An
         steps = np.diff(x)
         if len(x) < MIN_POINTS or np.ptp(steps) >= 1e-3 * steps.mean():
             raise InputError(
-                f"Expected {MIN_POINTS} or more evenly spaced points along {axis}, as Fourier modes "
-                "need. Interpolate `start` onto an even grid over one period."
+                f"Expected {MIN_POINTS} or more evenly spaced points along {axis}, as Fourier "
+                "modes need. Interpolate `start` onto an even grid over one period."
             )
         lines = np.moveaxis(fields, position, -1).reshape(len(fields), -1, len(x))
         rough = abs(np.diff(np.concatenate([lines[..., -4:], lines], -1), 4)).max(axis=1)

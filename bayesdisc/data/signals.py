@@ -59,8 +59,8 @@ def check_span(signals: dict[str, Signal], names: Sequence[str], begin: float, e
         if not len(t) or t[0] > begin + slack or t[-1] < end - slack:
             given = f"t = {t[0]:.10g} to {t[-1]:.10g}" if len(t) else "no times"
             raise InputError(
-                f"Expected the input {name!r} to span t = {begin:.10g} to {end:.10g}, but it covers "
-                f"{given}. Extend the inputs, or shorten `t`."
+                f"Expected the input {name!r} to span t = {begin:.10g} to {end:.10g}, but it "
+                f"covers {given}. Extend the inputs, or shorten `t`."
             )
         samples = max(samples, int(((t >= begin) & (t <= end)).sum()))
     return samples

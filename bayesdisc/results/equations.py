@@ -13,6 +13,7 @@ from bayesdisc.results import stored
 from bayesdisc.results.container import Result, group, settings
 from bayesdisc.results.fitted import FittedEquation, model_equations
 from bayesdisc.results.notation import to_sympy
+from bayesdisc.results.parameters import parameter_equations
 from bayesdisc.system import System
 from bayesdisc.terms import expression as ex
 
@@ -60,7 +61,11 @@ class Equations:
 
 def equations(result: Result) -> Equations:
     """The best model: it prints well, renders in a notebook, and has `.latex()` and `.sympy()`."""
-    saved, system, estimates = settings(result), stored.system(result), group(result, "estimates")
+    saved = settings(result)
+    if saved["kind"] == "estimate":
+        lines, remarks = parameter_equations(result)
+        return Equations(lines, (*remarks, *_notes(saved)), tuple(saved["parameters"]))
+    system, estimates = stored.system(result), group(result, "estimates")
     mean, sd = estimates["model_mean"].values[0], estimates["model_sd"].values[0]
     remarks = []
     if saved["averaged"]:
@@ -69,13 +74,18 @@ def equations(result: Result) -> Equations:
         remarks += _doubts(system, estimates["probability"].values, mean != 0)
     elif (sd > 0).any():
         remarks.append("± is one sd.")
+    order = system.scope.constants + system.scope.names
+    return Equations(model_equations(system, mean, sd), (*remarks, *_notes(saved)), order)
+
+
+def _notes(saved: dict[str, Any]) -> list[str]:
+    remarks = []
     if data := saved.get("table") or saved.get("field"):
         remarks += _time(Clock(**data["clock"]))
     remarks += saved["notes"]
     remarks += [f"MisfitWarning: {text}" for text in saved["misfits"]]
     remarks += [f"AmbiguityWarning: {text}" for text in saved["ambiguities"]]
-    order = system.scope.constants + system.scope.names
-    return Equations(model_equations(system, mean, sd), tuple(remarks), order)
+    return remarks
 
 
 def percent(chance: float) -> str:

@@ -5,12 +5,19 @@ import numpy as np
 from bayesdisc.arrays import Floats
 from bayesdisc.data.field import Field, Grid
 from bayesdisc.data.table import Clock, Table
+from bayesdisc.errors import InputError
 from bayesdisc.results.container import Result, group, group_names, settings
 from bayesdisc.system import System
 
 
 def system(result: Result) -> System:
-    return System.from_json(settings(result)["system"])
+    saved = settings(result)
+    if "system" not in saved:
+        raise InputError(
+            "Expected a result with candidate terms, but this one is of `estimate`. Read it with "
+            "summary or equations, or plot it with ArviZ."
+        )
+    return System.from_json(saved["system"])
 
 
 def data(result: Result) -> Table | Field:

@@ -5,8 +5,9 @@ import pandas as pd
 
 from bayesdisc.inference.marginals import Marginals
 from bayesdisc.results import stored
-from bayesdisc.results.container import Result, group
+from bayesdisc.results.container import Result, group, settings
 from bayesdisc.results.fitted import model_equations, weight_unit, weights_have_units
+from bayesdisc.results.parameters import parameter_table
 from bayesdisc.terms.dimensions import unit_text
 
 
@@ -16,7 +17,11 @@ def summary(result: Result) -> pd.DataFrame:
     `mean`, `sd`, `lower` and `upper` (central 95%) average over the plausible models, in which an
     absent term is 0. `probability` is the chance that the term is present, and `selected` marks
     the best model. Fixed weights have sd 0. If the data gave their units, `unit` has the weights'.
+
+    For a result of `estimate`, one row per parameter.
     """
+    if settings(result)["kind"] == "estimate":
+        return parameter_table(result)
     system, estimates = stored.system(result), group(result, "estimates").variables
     fixed = [(i, term, w) for i, e in enumerate(system.equations) for term, w in e.fixed]
     value, zero = np.array([w for *_, w in fixed], float), np.zeros(len(fixed))

@@ -149,7 +149,8 @@ def read_equations(
                 f"Expected each name to have one meaning, but {name!r} is given twice among the "
                 "equations, parameters, inputs and axes. Rename one, or leave it out."
             )
-    rights, constraints = {}, []
+    rights: dict[Expr, Expr] = {}
+    constraints = []
     for left, text in equations.items():
         if not isinstance(text, str | Real):
             raise InputError(f"Expected the right side of {left!r} as text, but got {text!r:.80}.")

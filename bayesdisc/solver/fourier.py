@@ -114,7 +114,8 @@ class Spectral(Basis):
         self, total: Expr, wanted: Callable[[Expr], bool]
     ) -> tuple[list[tuple[Expr, Expr]], Expr]:
         """The wanted variables that enter with constant coefficients; and all other addends."""
-        linear, rest = [], []
+        linear: list[tuple[Expr, Expr]] = []
+        rest = []
         for addend in ex.parts(total, "sum"):
             varying = [v for v in sorted(ex.variables(addend)) if v not in self.constants]
             weights = [ex.partial(addend, v) for v in varying]

@@ -82,7 +82,7 @@ class Refiner:
                 steps = min(max(2 * steps, int(needed) if needed < self.limit else 0), self.limit)
 
     def confirm(self, problem: Problem, times: Floats, steps: int) -> int:
-        """The steps, up to 8 times these, at which cases that failed no longer fail, or truly do."""
+        """The steps, up to 8 times these, at which failed cases survive or truly fail."""
         for trial in (min(steps * factor, self.limit) for factor in (1, 2, 4, 8)):
             check = self.check(problem, times, trial)
             if (check.settled | ~check.failed).mean() >= 0.9:

@@ -46,7 +46,8 @@ def plot_fit(result: Result) -> Figure:
         return field_figure(result)
     if "table" not in settings(result):
         return _regression_figure(result)
-    table, units = stored.table(result), stored.system(result).units
+    table = stored.table(result)
+    units = stored.system(result).units if "system" in settings(result) else {}
     paths = _paths(result, table)
     names = list(paths)[:MOST_PANELS]
     figure, axes = panels(len(names), 1 + (len(names) > 4) + (len(names) > 12), sharex=True)

@@ -1,0 +1,124 @@
+"""The posterior's mode and curvature, on a grid that is fine enough."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Mask
+from bayesdisc.errors import InputError
+from bayesdisc.inverse.density import LEAST_NOISE, NOISE_WIDTH, USUAL_NOISE, Density
+from bayesdisc.inverse.experiment import Experiment
+from bayesdisc.inverse.forward import MAX_STEPS, Forward, enough_steps
+from bayesdisc.inverse.priors import WIDTH, Priors
+from bayesdisc.inverse.search import climb, correlation, search
+
+RTOL = 1e-3  # of the first grids; the last one is judged against the noise
+CLEAN = 1e-5  # noise, as a share of the spread
+HARMLESS = 0.05  # the solver's error, squared and summed in units of the noise
+
+
+@dataclass(frozen=True)
+class Mode:
+    density: Density
+    position: Floats
+    root: Floats  # of the covariance
+    undetermined: Mask  # (unknowns,): bounded only by the width of a guess's prior
+    misfits: tuple[str, ...]
+
+    def draws(self, normals: Floats) -> Floats:
+        """(dimensions, count), from standard normals of that shape."""
+        return self.position[:, None] + self.root @ normals
+
+
+def find_mode(
+    experiment: Experiment, priors: Priors, steps: int | None, solver_error: bool
+) -> Mode:
+    def on_grid(count: int) -> Forward:
+        return Forward(experiment, count, solver_error)
+
+    def needed(z: Floats) -> int:
+        return enough_steps(experiment, priors.filled(priors(z).value), RTOL)
+
+    _check_enough(experiment, priors)
+    forward = on_grid(steps or 2 * needed(priors.guess[:, None]))
+    z = search(forward, priors)
+    # A grid that is too coarse for the true values holds the search back where it turns unstable.
+    while steps is None and (more := needed(z[:, None])) > forward.steps:
+        forward = on_grid(min(2 * more, MAX_STEPS))
+        z = search(forward, replace(priors.reaching(z), guess=z))
+    mode = _settle(Density(forward, priors.reaching(z)), z)
+    if steps is not None or mode.undetermined.any():
+        return mode
+
+    normals = np.random.default_rng(0).standard_normal((len(mode.position), 32))
+    count = needed(mode.draws(normals)[: len(z)])
+    checked = replace(mode.density, forward=Forward(experiment, count))
+    harm = np.nan_to_num((checked.predict(mode.position[:, None])[1].v ** 2).sum())
+    count = int(min(count * np.clip((harm / HARMLESS) ** (1 / 6), 1, 8), MAX_STEPS))
+    return _settle(replace(mode.density, forward=on_grid(count)), mode.position[: len(z)])
+
+
+def _check_enough(experiment: Experiment, priors: Priors) -> None:
+    vague = len(priors.places) - sum(len(unknowns) for unknowns, _ in priors.given)
+    if np.isnan(experiment.known_sd).any() and len(experiment.y) < vague + 3:
+        raise InputError(
+            f"Expected at least {vague + 3} measured values for {vague} unknowns and the noise, "
+            f"but got {len(experiment.y)}. Measure more, or give `noise`, `start` or priors."
+        )
+
+
+def _settle(density: Density, z: Floats) -> Mode:
+    """Alternate between the values and the noise levels."""
+    forward, priors, k = density.forward, density.priors, len(z)
+    spread = forward.experiment.spread[density.noisy]
+    position = np.append(z, np.zeros(len(spread)))
+    for _ in range(20):
+        best = climb(forward, priors, position[:k], density.sd(position))
+        if not np.isfinite(best.score):
+            raise InputError("The solution or its derivatives are not finite at the best fit.")
+        root = _root(best.design, priors.curvature(best.z))
+        # Each quantity pays for its share of the fitted values, or its noise would come out low.
+        freedom = np.maximum(density.by_quantity(1 - ((best.design @ root) ** 2).sum(axis=1)), 0.5)
+        noise = density.noise(position) * np.sqrt(density.by_quantity(best.residuals**2) / freedom)
+        levels = np.log(np.maximum(noise / spread, LEAST_NOISE) / USUAL_NOISE)
+        change, position = levels - position[k:], np.append(best.z, levels)
+        if (abs(change) < 0.01).all():
+            break
+
+    trust, misfits = _misfit(forward.experiment, best.residuals, k)
+    if (
+        density.sd(position) < CLEAN * forward.experiment.spread[forward.experiment.quantity]
+    ).all():
+        misfits = ()  # simulated data: what is left is the error of their solver or of ours
+    whole = np.diag(np.append(np.zeros(k), (2 * trust * freedom + NOISE_WIDTH**-2) ** -0.5))
+    whole[:k, :k] = _root(np.sqrt(trust) * best.design, priors.curvature(best.z))
+    undetermined = np.linalg.norm(whole[:k], axis=1) > 0.2 * WIDTH * priors.size
+    return Mode(replace(density, trust=trust), position, whole, undetermined, misfits)
+
+
+def _root(design: Floats, curvature: Floats) -> Floats:
+    """Of the inverse of JᵀJ + diag(curvature). QR keeps the digits that ridges need."""
+    return np.linalg.inv(np.linalg.qr(np.vstack([design, np.diag(np.sqrt(curvature))]), mode="r"))
+
+
+def _misfit(
+    experiment: Experiment, residuals: Floats, unknowns: int
+) -> tuple[float, tuple[str, ...]]:
+    """The share of the observations that count, if the residuals are more than white noise."""
+    faults, trust = [], 1.0
+    rho, pairs = correlation(experiment, residuals)
+    exact = np.std(residuals) < 0.5 and np.isfinite(experiment.known_sd).all()
+    if rho * np.sqrt(pairs) > 3.5 and not exact:
+        faults.append(f"neighbouring residuals are correlated ({rho:.2f})")
+        trust = max((1 - rho) / (1 + rho), min((unknowns + 5) / len(residuals), 1))
+    known = residuals[np.isfinite(experiment.known_sd)]
+    if len(known) and np.mean(known**2) > 1 + 6 * np.sqrt(2 / len(known)):
+        faults.append(f"the residuals are {np.sqrt(np.mean(known**2)):.3g} times the given noise")
+        trust /= np.mean(known**2)
+    if not faults:
+        return 1.0, ()
+    return trust, (
+        f"The best fit leaves more than noise: {' and '.join(faults)}. The equations may lack a "
+        f"term, or the first guess may be too far off. The intervals are {trust**-0.5:.2g} times "
+        "wider for it.",
+    )

@@ -1,0 +1,151 @@
+"""The result of `estimate`: its groups, its summary and its printout."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesdisc.arrays import Floats
+from bayesdisc.errors import InputError
+from bayesdisc.forms.base import Labelled
+from bayesdisc.inverse.density import Density
+from bayesdisc.inverse.experiment import Experiment
+from bayesdisc.inverse.forward import LANES
+from bayesdisc.results.build import DRAW, draw_coordinates, measurements
+from bayesdisc.results.container import Result, group, settings
+from bayesdisc.results.figures import with_error
+from bayesdisc.results.fitted import Addend, FittedEquation
+from bayesdisc.solver.dynamics import read_equations
+from bayesdisc.terms import expression as ex
+from bayesdisc.terms.library import Term
+from bayesdisc.terms.parser import parse
+
+MOST_PREDICTIONS = 20_000_000  # draws times observations
+_MOST_NAMED = 12
+_TAKEN = {*DRAW, "start", "start_of", "noise_sd", "quantity", "end_state", "state"}
+
+
+def parameter_names(experiment: Experiment) -> list[str]:
+    names = [parameter.name for parameter in experiment.dynamics.parameters]
+    for name in names:
+        if name in _TAKEN or "/" in name:
+            raise InputError(f"A result cannot hold a parameter called {name!r}. Rename it.")
+    return names
+
+
+def value_names(experiment: Experiment) -> list[str]:
+    """The parameters, then each run's states."""
+    runs, labels = experiment.table.runs, experiment.dynamics.labels
+    starts = [f"{x} in run {run}" if len(runs) > 1 else x for run in runs for x in labels]
+    return parameter_names(experiment) + starts
+
+
+def groups(density: Density, positions: Floats, rng: np.random.Generator) -> dict[str, xr.Dataset]:
+    """From positions (chain, draw, dimensions)."""
+    experiment, flat = density.forward.experiment, positions.reshape(-1, positions.shape[2]).T
+    table, names, quantities = (
+        experiment.table,
+        value_names(experiment),
+        np.array([*experiment.measures]),
+    )
+
+    def by_draw(array: Floats) -> Floats:
+        return array.T.reshape(*positions.shape[:2], *array.shape[:-1])
+
+    ends, scores, replicas = [], [], []
+    moments = np.zeros((3, len(experiment.y)))  # of the residuals, over the draws that are finite
+    for block in np.array_split(flat, -(-flat.shape[1] // LANES), axis=1):
+        (mean, error, end), fit = density.predict(block)
+        ends.append(end)
+        gaps = fit.residuals * fit.sd
+        moments += np.nansum([np.isfinite(gaps), gaps, gaps**2], axis=2)
+        if flat.shape[1] * len(mean) <= MOST_PREDICTIONS:
+            scores.append(fit.pointwise())
+            noise = fit.sd * rng.standard_normal(mean.shape)
+            replicas.append(mean + error * rng.standard_normal(mean.shape[1]) + noise)
+
+    values, p = density.values(flat), len(experiment.dynamics.parameters)
+    starts = density.priors.places[density.priors.places >= p]
+    variables: Labelled = {names[i]: (DRAW, by_draw(values[i])) for i in range(p)}
+    coordinates = draw_coordinates(positions)
+    for name, dim, labels, array in [
+        ("start", "start_of", np.array(names)[starts], values[starts]),
+        ("noise_sd", "quantity", quantities[density.noisy], density.noise(flat)),
+        ("end_state", "state", np.array(experiment.dynamics.labels), np.hstack(ends)),
+    ]:
+        if len(labels):
+            variables[name], coordinates[dim] = ((*DRAW, dim), by_draw(array)), labels
+
+    where = {
+        "t": ("observation", table.t[experiment.row]),
+        "run": ("observation", np.array(table.runs)[table.run[experiment.row]]),
+        "quantity": ("observation", quantities[experiment.quantity]),
+    }
+    return {
+        "posterior": xr.Dataset(variables, coordinates),
+        "observed_data": xr.Dataset({"y": ("observation", experiment.y)}, where),
+        "measurements": measurements(table),
+        "fit": _fit(experiment, *moments[1:] / moments[0]),
+    } | {
+        name: xr.Dataset(
+            {"y": ((*DRAW, "observation"), by_draw(np.hstack(parts)))},
+            draw_coordinates(positions) | where,
+        )
+        for name, parts in (("log_likelihood", scores), ("posterior_predictive", replicas))
+        if parts
+    }
+
+
+def _fit(experiment: Experiment, residual: Floats, square: Floats) -> xr.Dataset:
+    """The fitted path is known where something was measured."""
+    fitted, sd = experiment.y - residual, np.sqrt((square - residual**2).clip(0))
+    paths = np.full((2, len(experiment.table.t), len(experiment.measures)), np.nan)
+    paths[:, experiment.row, experiment.quantity] = fitted, sd
+    variables = {
+        "end_time": experiment.table.t[-1],
+        "path": (("sample", "state"), paths[0]),
+        "path_sd": (("sample", "state"), paths[1]),
+        "fitted": ("observation", fitted),
+        "residual": ("observation", residual),
+    }
+    return xr.Dataset(variables, {"state": list(experiment.measures)})
+
+
+class _AsWritten(FittedEquation):
+    def __str__(self) -> str:
+        return f"{self.label} = {self.addends[0].term.label}"
+
+
+def parameter_equations(result: Result) -> tuple[tuple[FittedEquation, ...], list[str]]:
+    """The equations followed by one line per parameter; and remarks on the other unknowns."""
+    saved, posterior = settings(result), group(result, "posterior")
+    rows = parameter_table(result).set_index("parameter")
+    _, scope = read_equations(saved["equations"], rows.index, saved["table"]["inputs"])
+    means = {ex.variable(name): ex.number(mean) for name, mean in rows["mean"].items()}
+    lines: list[FittedEquation] = []
+    for label, text in saved["equations"].items():
+        addends = tuple(
+            Addend(Term(text, ex.substitute(written, means)), written, weight, 0.0, ex.ONE)
+            for weight, written in map(ex.split_number, ex.parts(parse(text, scope), "sum"))
+        )
+        lines.append(_AsWritten(label, parse(label, scope), addends, ""))
+    for name, row in rows.iterrows():
+        value = Addend(Term("1", ex.ONE), ex.ONE, row["mean"], row["sd"], ex.ONE)
+        lines.append(FittedEquation(str(name), ex.variable(str(name)), (value,), ""))
+
+    remarks = ["± is one sd."]
+    for name, title in (("start", "Start"), ("noise_sd", "Noise sd")):
+        if name in posterior and posterior[name].shape[-1] <= _MOST_NAMED:
+            labels, draws = posterior[posterior[name].dims[-1]].values, posterior[name].values.T
+            named = (
+                f"{n} {with_error(x.mean(), x.std())}" for n, x in zip(labels, draws, strict=True)
+            )
+            remarks.append(f"{title}: {', '.join(named)}.")
+    return tuple(lines), remarks
+
+
+def parameter_table(result: Result) -> pd.DataFrame:
+    """One row per parameter, with its central 95% interval."""
+    posterior = group(result, "posterior")
+    draws = {name: posterior[name].values for name in settings(result)["parameters"]}
+    rows = [(n, x.mean(), x.std(), *np.quantile(x, [0.025, 0.975])) for n, x in draws.items()]
+    return pd.DataFrame(rows, columns=["parameter", "mean", "sd", "lower", "upper"])
