@@ -7,17 +7,20 @@ import numpy as np
 from bayesdisc.data.field import Field, Grid
 
 KEPT = 5_000_000  # values
-_FRAMES = 48  # at least, or as many as there are
+FRAMES = 32  # at least, or as many as there are
 
 
-def excerpt(field: Field) -> Field:
-    """A copy in memory: of all of it, or else of the end of the last run, about its middle."""
-    if field.size <= KEPT:
+def excerpt(field: Field, last: int | None = None) -> Field:
+    """A copy in memory: of all of it, or else of the end of the last run, about its middle.
+
+    With `last`, only so many frames of that end.
+    """
+    if field.size <= KEPT and last is None:
         grids = tuple(_read(grid, (slice(None),) * len(grid.shape)) for grid in field.grids)
         return replace(field, grids=grids)
     grid, allowed = field.grids[-1], KEPT // len(field.columns)
     _, times, *space = grid.shape
-    frames = min(times, max(_FRAMES, allowed // int(np.prod(space))))
+    frames = min(times, last or max(FRAMES, allowed // int(np.prod(space))))
     sides = np.array(space, int)
     while frames * sides.prod() > allowed:
         sides[sides.argmax()] *= 0.9

@@ -7,13 +7,16 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from bayesdisc.arrays import Floats, Ints
+from bayesdisc.data.field import Field
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError, whole_number
 from bayesdisc.forms.base import Fitter, Labelled, Predictor, Record
 from bayesdisc.forms.columns import term_columns
 from bayesdisc.forms.differences import central_difference
 from bayesdisc.forms.fixed import FixedRows
+from bayesdisc.forms.points import point_table
 from bayesdisc.forms.state_space.record import path_record
+from bayesdisc.forms.weak.ending import end_record
 from bayesdisc.inference.rows import SPARE_ROWS
 from bayesdisc.system import Equation, System
 from bayesdisc.terms import expression as ex
@@ -28,7 +31,7 @@ class Pointwise:
     It takes the terms as exact and the derivative's errors as independent. That holds for
     supplied derivatives of clean states, but not for differences of noisy ones.
 
-    On a field it takes at most `points` samples, at random.
+    On a field it takes at most `points` samples (2,000 by default), at random.
     """
 
     points: int | None = None
@@ -37,8 +40,9 @@ class Pointwise:
         if self.points is not None:
             whole_number(self.points, "points", SPARE_ROWS + 1, 10**8)
 
-    def settle(self, data: Table, system: System, fitter: Fitter) -> "_Settled":
-        parts, count = _equations(data, system), len(system.terms)
+    def settle(self, data: Table | Field, system: System, fitter: Fitter) -> "_Settled":
+        table = self._table(data, system)
+        parts, count = _equations(table, system), len(system.terms)
         blocks = [FixedRows.of(p.design, p.left - p.known, p.columns, count) for p in parts]
         sd = np.ones(len(parts))
         if system.sums:  # tied equations share one search, each weighed by its own noise
@@ -47,12 +51,15 @@ class Pointwise:
             target = np.concatenate([b.target / s for b, s in zip(blocks, sd, strict=True)])
             columns = np.concatenate([part.columns for part in parts])
             blocks = [FixedRows.of(design, target, columns, count, -np.log(sd) @ _sizes(parts))]
-        return _Settled([fitter.step(block) for block in blocks], data, system, parts, sd)
+        return _Settled([fitter.step(block) for block in blocks], data, table, system, parts, sd)
+
+    def _table(self, data: Table | Field, system: System) -> Table:
+        return data if isinstance(data, Table) else point_table(data, system, self.points)
 
     def predictor(
-        self, data: Table, system: System, fit: dict[str, Floats], columns: Ints
+        self, data: Table | Field, system: System, fit: dict[str, Floats], columns: Ints
     ) -> Predictor:
-        parts = _equations(data, system)
+        parts = _equations(self._table(data, system), system)
         design = block_diag(*(part.design[:, np.isin(part.columns, columns)] for part in parts))
         block = np.repeat(np.arange(len(parts)), _sizes(parts))
         offset = np.concatenate([part.known for part in parts])
@@ -119,6 +126,7 @@ def _equations(table: Table, system: System) -> list[_Part]:
 @dataclass(frozen=True)
 class _Settled:
     blocks: list[FixedRows]
+    data: Table | Field
     table: Table
     system: System
     parts: list[_Part]
@@ -134,7 +142,12 @@ class _Settled:
             "run": (("observation",), table.run[samples]),
             "quantity": (("observation",), np.repeat([p.label for p in parts], _sizes(parts))),
         }
-        fit, draws = path_record(table, self.system, weights.shape[:2], rng)
+        if isinstance(self.data, Table):
+            fit, draws = path_record(table, self.system, weights.shape[:2], rng)
+        else:
+            fit, draws = end_record(self.data, self.system), {}
+            position = [table.columns[axis][samples] for axis in self.data.axes[1:]]
+            fit["position"] = (("observation", "space"), np.transpose(position))
         fitted = np.concatenate([part.known + part.design @ best[part.columns] for part in parts])
         fit |= {"row_sd": (("part",), self.sd), "fitted": (("observation",), fitted)}
         notes = tuple(

@@ -65,11 +65,15 @@ def result_groups(system: System, posterior: Posterior, record: Record) -> dict[
         stats = {name: (DRAW, values) for name, values in posterior.sample_stats.items()}
         groups["sample_stats"] = xr.Dataset(stats, draw_coordinates(posterior.weights))
     if record.observed:
-        coordinates = {name: entry for name, entry in record.observed.items() if name != "y"}
-        groups["observed_data"] = xr.Dataset({"y": record.observed["y"]}, coordinates)
+        groups["observed_data"] = observed_data(record.observed)
     if record.fit:
         groups["fit"] = xr.Dataset(record.fit)
     return groups
+
+
+def observed_data(observed: Labelled) -> xr.Dataset:
+    coordinates = {name: entry for name, entry in observed.items() if name != "y"}
+    return xr.Dataset({"y": observed["y"]}, coordinates)
 
 
 def draw_coordinates(draws: Floats) -> dict[str, Any]:

@@ -65,9 +65,7 @@ class Given:
     def predictor(
         self, data: None, system: System, fit: dict[str, Floats], columns: Ints
     ) -> Predictor:
-        design = fit["design"][:, np.searchsorted(fit["used"], columns)]
-        rows = len(design)
-        return Predictor(np.zeros(rows), design, np.ones(rows), np.zeros(rows, np.intp))
+        return Predictor.stored(fit, columns)
 
 
 @dataclass(frozen=True)

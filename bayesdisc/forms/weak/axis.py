@@ -9,19 +9,18 @@ from bayesdisc.arrays import Floats
 from bayesdisc.forms.weak.stencils import stencil
 
 SPACING = 3.0  # grid steps between knots, at least: a sum over fewer is a poor integral
-import os
-
-EXTRA, VAN = int(os.environ.get("EXTRA", 3)), int(os.environ.get("VAN", 2))
+_SMOOTHER = 3  # the degree of the splines, beyond the highest derivative
+_VANISHING = 2  # derivatives beyond the highest that are 0 at the ends of an axis
 
 
 def spline_degree(order: int) -> int:
     """For terms with derivatives up to this order."""
-    return order + EXTRA
+    return order + _SMOOTHER
 
 
 def _surplus(order: int) -> int:
     """How many more intervals than windows an axis has."""
-    return 2 * (order + VAN) - spline_degree(order)
+    return 2 * (order + _VANISHING) - spline_degree(order)
 
 
 def most_windows(points: int, order: int) -> int:
@@ -39,7 +38,9 @@ class Axis:
         places = np.linspace(0, len(nodes) - 1, windows + _surplus(order) + 1)
         knots = np.pad(np.interp(places, np.arange(len(nodes)), nodes), self.degree, "edge")
         # Without the first and last few splines, integration by parts leaves no boundary terms.
-        kept = np.eye(windows + 2 * (order + VAN))[:, order + VAN : -order - VAN]
+        kept = np.eye(windows + 2 * (order + _VANISHING))[
+            :, order + _VANISHING : -order - _VANISHING
+        ]
         splines = BSpline(knots, kept, self.degree)
         # (windows, nodes) each: the weights that integrate against a window's m-th derivative.
         self.tests = [

@@ -207,9 +207,10 @@ class Block:
                     own[e, m] = own.get((e, m), 0.0) + factor * self._differentiate(slope, rest)
         return gains
 
-    def forcing(self, equation: int, intensity: float) -> Source:
-        """White noise in an equation itself."""
-        return Source(intensity / self.cell, {(equation, self._flat): self.taper})
+    @property
+    def white_noise(self) -> Source:
+        """Of unit intensity, in a single equation itself."""
+        return Source(1 / self.cell, {(0, self._flat): self.taper})
 
     def push(self, source: Source, noise: Floats, equations: int) -> Floats:
         """J noise: (..., *grid) -> (..., windows, equations)."""
@@ -228,8 +229,8 @@ class Block:
             out += gain * part
         return out
 
-    def root(self, sources: Sequence[Source], equations: int) -> tuple[Root, Floats]:
-        """The factor of the rows' covariance Σ J variance Jᵀ, and its diagonal."""
+    def root(self, sources: Sequence[Source], equations: int) -> Root:
+        """The factor of the rows' covariance Σ J variance Jᵀ."""
         layout = tuple((axis.windows, axis.degree) for axis in self.axes)
         apart, column = _pair_places(layout)
         width = min((int(apart.max()) + 1) * equations, len(self.kept) * equations) + PANEL
@@ -247,8 +248,7 @@ class Block:
                 lower = offset >= 0
                 places = (column * equations + f) * width + offset
                 band.ravel()[places[lower]] = self._contract(parts).ravel()[lower]
-        diagonal = band[:, 0].copy()
-        return Root(band, np.repeat(self.kept, equations) & (diagonal > 0)), diagonal
+        return Root(band, np.repeat(self.kept, equations) & (band[:, 0] > 0))
 
     def _contract(self, parts: dict[tuple[tuple[int, int], ...], Floats]) -> Floats:
         """Σ ∫ ψₖ⁽ᵐ⁾ ψₗ⁽ⁿ⁾ part for all overlapping k, l: axis by axis, as windows are products."""

@@ -1,6 +1,5 @@
 """Choose a patch's windows, and cut it into blocks that can be whitened quickly."""
 
-import os
 from dataclasses import dataclass
 from itertools import pairwise, product
 
@@ -18,7 +17,7 @@ from bayesdisc.forms.weak.stencils import WIDEST
 
 _BANDWIDTH = 1500  # of a block's covariance: whitening costs its square per row
 _LONGEST, _LARGEST = 400, 250_000  # grid points of a block: along an axis, and in all
-_AFFORDABLE = int(os.environ.get("AFF", 900))  # windows that any field may have
+_AFFORDABLE = 900  # windows that any field may have
 _POINTS_PER_WINDOW = 150  # beyond those
 _FEWEST = 8  # along an axis, where the grid allows
 _NEAR_HOLES = 7  # points in a stencil, which must stay clear of holes
@@ -47,7 +46,7 @@ def blocks_of(patch: Patch, plan: Plan, seed: tuple[int, int]) -> list[Block]:
         return []
     share = np.prod(shape) / plan.points
     contents = [
-        content(values, np.median(variance), share)
+        content(values, variance.mean(), share)
         for values, variance in zip(patch.values, patch.variance, strict=True)
     ]
     finest = Content(*np.max(contents, axis=0))
@@ -90,9 +89,7 @@ def smoothed(values: Floats, cutoffs: Floats) -> Floats:
 
 def _window_counts(found: Content, most: Ints, share: float, plan: Plan) -> Ints:
     """One window per mode that shows above the noise: more would add rows of noise alone."""
-    wanted = np.clip(
-        found.cutoff * float(os.environ.get("MULT", 1)), np.minimum(_FEWEST, most), most
-    )
+    wanted = np.clip(found.cutoff, np.minimum(_FEWEST, most), most)
 
     def scaled_to(total: float) -> Floats:
         counts = wanted

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from bayesdisc.arrays import Floats, Mask
 from bayesdisc.forms.weak import resample
-from bayesdisc.forms.weak.spectrum import DIFFERENCES_PER_DEGREE, noise_squares
+from bayesdisc.forms.weak.spectrum import DIFFERENCES_PER_DEGREE, ORDER, noise_squares
 
 _SHORT_GAP = 6.0  # grid steps that a spline may always bridge
 _DEAD_CELLS = 2  # so few cells that are never measured are broken sensors, and not an obstacle
@@ -36,18 +36,33 @@ class Patch:
             if present.sum() > 2:
                 squares[present] = noise_squares(values[present], self.coordinates[0][present], 0)
             return squares / self.variance[v]
-        # Signal leaks in least along the best-resolved axis. A few lines tell which that is.
-        levels = []
+        # Signal leaks in least along the best-resolved axis.
+        axis = int(np.argmin(self.roughness(v, ORDER)))
+        return noise_squares(values, self.coordinates[axis], axis) / self.variance[v]
+
+    def roughness(self, v: int, order: int) -> Floats:
+        """(axes,): the mean squared difference of this order, on a few lines."""
+        values, levels = self.values[v], []
         for axis, coordinates in enumerate(self.coordinates):
             few = tuple(
                 slice(None, None, 1 if a == axis else max(n // 16, 1))
                 for a, n in enumerate(values.shape)
             )
-            trial = noise_squares(values[few], coordinates, axis)
+            total, count = _total(noise_squares(values[few], coordinates, axis, order))
             # Zero means a variable that is constant along the axis, noise included.
-            levels.append(np.nansum(trial) / max(np.isfinite(trial).sum(), 1) or np.inf)
-        axis = int(np.argmin(levels))
-        return noise_squares(values, self.coordinates[axis], axis) / self.variance[v]
+            levels.append(total / max(count, 1) or np.inf)
+        return np.array(levels)
+
+
+def is_clean(patch: Patch) -> bool:
+    """Whether no variable shows white noise, which differences of all orders would see alike."""
+
+    def clean(v: int) -> bool:
+        low, usual, high = (patch.roughness(v, ORDER + more).min() for more in (-2, 0, 2))
+        exact = usual < _EXACT**2 * np.nanmax(patch.values[v] ** 2, initial=0)
+        return bool(exact or usual == np.inf or (usual < 0.5 * low and high < 0.7 * usual))
+
+    return all(map(clean, range(len(patch.values))))
 
 
 def noise_variance(patches: list[Patch]) -> Floats:

@@ -4,29 +4,109 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdisc.arrays import Floats
+from bayesdisc.arrays import Floats, Ints
 from bayesdisc.data.field import Field
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Labelled, Record
-from bayesdisc.forms.weak.state import WeakState
+from bayesdisc.forms.state_space.record import path_record
+from bayesdisc.forms.weak.ending import end_record
+from bayesdisc.forms.weak.state import NUMERICAL, WeakState
+from bayesdisc.forms.weak.windows import Windows
+from bayesdisc.system import System
 
 
 @dataclass(frozen=True)
 class WeakFit:
     data: Table | Field
     state: WeakState
-    misfits: tuple[str, ...] = ()
+    artefacts: Ints  # candidates that were left out as errors of the grid
 
     @property
     def blocks(self) -> list[WeakState]:
         return [self.state]
 
+    @property
+    def excess(self) -> Floats:
+        """(variables,): the variance that the best model leaves, over that of the white noise."""
+        state, windows = self.state, self.state.problem.windows
+        spare = max(state.about.reduced.count - np.count_nonzero(state.weights), 1)
+        return state.squares(state.weights) / spare * windows.plan.variance / windows.white
+
+    @property
+    def misfits(self) -> tuple[str, ...]:
+        state, excess = self.state, self.excess
+        share = np.sqrt(state.squares(state.weights) / (state.about.left or 1.0))
+        loud = excess > 1.2 * state.about.tolerance
+        if not loud.any() or share < max(NUMERICAL, 2 * state.allowance):
+            return ()
+        names = ", ".join(np.array(state.problem.windows.plan.expansion.names)[loud])
+        return (
+            f"The best model leaves {excess.max():,.1f} times the variance that white noise in "
+            f"{names} explains. The library may lack a term; or else the noise is correlated, "
+            "which the error bars allow for.",
+        )
+
     def record(self, weights: Floats, best: Floats, rng: np.random.Generator) -> Record:
-        used = np.flatnonzero(weights.any((0, 1)))
-        matrix = self.state.matrix(used)
-        observed: Labelled = {"y": (("observation",), matrix[:, -1])}
-        fit: Labelled = {
+        state, system, windows = self.state, self.state.problem.system, self.state.problem.windows
+        used = np.flatnonzero(weights.any((0, 1)) | (best != 0))
+        matrix = state.matrix(used)
+        fitted = matrix[:, :-1] @ best[used]
+        if isinstance(self.data, Table):
+            fit, draws = path_record(self.data, system, weights.shape[:2], rng)
+        else:
+            fit, draws = end_record(self.data, system), {}
+            fit["position"] = (("observation", "space"), row_places(windows)[1][:, 1:])
+        fit |= {
             "design": (("observation", "used"), matrix[:, :-1]),
             "used": (("used",), used),
+            "fitted": (("observation",), fitted),
+            "residual": (("observation",), matrix[:, -1] - fitted),
+            "variable": (("variable",), np.array(windows.plan.expansion.names)),
+            "white_noise_sd": (("variable",), np.array(list(windows.noise_sd.values()))),
+            "noise_excess": (("variable",), self.excess),
         }
-        return Record(observed, fit)
+        return Record(observed_rows(windows, system, matrix[:, -1]), fit, draws, self._notes())
+
+    def _notes(self) -> tuple[str, ...]:
+        problem = self.state.problem
+        terms, windows = problem.system.terms, problem.windows
+        noise = ", ".join(f"{name} {sd:.2g}" for name, sd in windows.noise_sd.items())
+        count = self.state.about.reduced.count // len(problem.fixed)
+        notes = [
+            f"The weak form has {count:,} windows. "
+            + (
+                "The data show no white noise, so the error bars stand for numerical error."
+                if windows.clean
+                else f"Noise sd: {noise}."
+            )
+        ]
+        notes += dict.fromkeys(
+            f"{terms[j].label} is a multiple of {terms[first].label}, which stands for both."
+            for j, first in problem.repeats.items()
+        )
+        if len(self.artefacts):
+            notes.append(
+                f"Left out {', '.join(problem.system.labels[j] for j in self.artefacts)}: finite "
+                "differences on this grid would add as much. The error bars allow for that. "
+                "To keep such a term, give its sign in `assume`."
+            )
+        if windows.idle_runs:
+            notes.append(
+                f"Left out {len(windows.idle_runs):,} of {len(self.data.runs):,} runs, which are "
+                "too short or have too many gaps for a window."
+            )
+        return tuple(notes)
+
+
+def row_places(windows: Windows) -> tuple[Ints, Floats]:
+    """Of each held row: its run, and the centre of its window (rows, axes)."""
+    centres = [block.centres[block.kept] for block in windows.blocks]
+    runs, each = np.repeat(windows.runs, list(map(len, centres))), windows.plan.equations
+    return runs.repeat(each), np.vstack(centres).repeat(each, axis=0)
+
+
+def observed_rows(windows: Windows, system: System, y: Floats) -> Labelled:
+    runs, centres = row_places(windows)
+    quantity = np.resize([equation.label for equation in system.equations], len(y))
+    entries = {"y": y, "t": centres[:, 0], "run": runs, "quantity": quantity}
+    return {name: (("observation",), values) for name, values in entries.items()}

@@ -10,14 +10,14 @@ from scipy.ndimage import correlate1d
 from bayesdisc.arrays import Floats
 from bayesdisc.forms.weak.resample import ROUGHNESS, is_smooth
 
-_ORDER = 6  # of the differences that leave only noise
+ORDER = 6  # of the differences that leave only noise
 DIFFERENCES_PER_DEGREE = 3.2  # neighbouring ones overlap, so n of them inform like n / 3.2 values
 
 
-def noise_squares(values: Floats, coordinates: Floats, axis: int) -> Floats:
+def noise_squares(values: Floats, coordinates: Floats, axis: int, order: int = ORDER) -> Floats:
     """Squared differences along an axis, each with the noise's variance as its mean, or NaN."""
     size = len(coordinates)
-    order = min(_ORDER, (size - 1) // 2 * 2)
+    order = min(order, (size - 1) // 2 * 2)
     if is_smooth(coordinates):
         weights = np.diff(np.eye(order + 1), order)[:, 0]
         weights /= np.linalg.norm(weights)

@@ -7,92 +7,68 @@ from typing import Self
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
-from bayesdisc.data.field import Field
-from bayesdisc.data.table import Table
-from bayesdisc.forms.weak.whitening import Noise, Question, Whitened
-from bayesdisc.forms.weak.windows import Windows
-from bayesdisc.inference.rows import Rows, natural_scale, triangle
-from bayesdisc.system import System
-from bayesdisc.terms import expression as ex
-from bayesdisc.terms.expression import Expr
+from bayesdisc.forms.weak.problem import Problem
+from bayesdisc.forms.weak.whitening import Whitened
+from bayesdisc.inference.rows import Rows, triangle
 
-_CAUTION = 3.0  # in the first model, a term must stand out as if the noise were so much larger
-
-
-class Problem:
-    """A system as relations among terms: right side less left side is zero."""
-
-    def __init__(self, data: Table | Field, system: System, windows: int | None) -> None:
-        self.system, equations = system, system.equations
-        fixed = [ex.add(e.known, ex.negate(e.left)) for e in equations]
-        terms = tuple(dict.fromkeys([*fixed, *(term.expr for term in system.terms)]))
-        place = {term: i for i, term in enumerate(terms)}
-        self.fixed = np.array([place[term] for term in fixed])
-        self.places = np.array([place[term.expr] for term in system.terms])
-        self.windows = Windows(data, terms, system.scope.axes, len(equations), windows)
-        self.repeats = _repeats(system)
-        self.columns = np.setdiff1d(np.arange(len(self.places)), list(self.repeats))
-        self.sizes = np.linalg.norm(self.windows.plain, axis=0)
-        self.scale = natural_scale(self.sizes[self.fixed][system.owner], self.sizes[self.places])
-
-    def question(self, weights: Floats, noise: Noise) -> Question:
-        coefficients = np.zeros((len(self.fixed), len(self.sizes)))
-        coefficients[np.arange(len(self.fixed)), self.fixed] = 1.0
-        coefficients[self.system.owner, self.places] += weights
-        columns = self.columns
-        return Question(coefficients, noise, self.system.owner[columns], self.places[columns])
-
-    def first_rows(self) -> Rows:
-        """Unwhitened rows, which need no weights."""
-        parts, columns = [], self.columns
-        for number, fixed in enumerate(self.fixed):
-            own = np.append(self.system.owner[columns] == number, True)
-            factor = triangle(self.windows.plain[:, np.append(self.places[columns], fixed)[own]])
-            spare = max(len(self.windows.plain) - own.sum(), 1)
-            left = self.sizes[fixed] or 1.0
-            sd = max(_CAUTION * abs(factor[-1, -1]) / np.sqrt(spare), 1e-3 * left)
-            if len(factor) < own.sum():  # the library can match any left side
-                sd = 0.03 * left
-            parts.append(np.zeros((len(factor), len(own))))
-            parts[-1][:, own] = factor / sd
-            parts[-1][:, -1] *= -1
-        count = len(self.windows.plain) * len(parts)
-        return Rows(np.vstack(parts), count, columns, self.scale[columns], known_noise=True)
-
-
-def _repeats(system: System) -> dict[int, int]:
-    """Each candidate that is a multiple of an earlier one, as (u^2)_x of u*u_x, with that one."""
-    first: dict[tuple[int, Expr], int] = {}
-    repeats = {}
-    for j, term in enumerate(system.terms):
-        shares = sorted(map(ex.split_number, ex.parts(term.expr, "sum")), key=lambda s: s[1])
-        unit = shares[0][0] or 1.0
-        shape = ex.add(*(ex.multiply(ex.number(share / unit), rest) for share, rest in shares))
-        original = first.setdefault((int(system.owner[j]), shape), j)
-        if original != j and j not in system.signs:
-            repeats[j] = original
-    return repeats
+# An error that is not noise, such as a simulation's, does not average out over the rows. It is
+# taken to lie between these shares of the left side, and half of it may lie along any one term.
+_ROUNDING, NUMERICAL, _ALIGNED = 1e-9, 0.01, 0.5
 
 
 @dataclass(frozen=True)
-class WeakState:
+class Linearisation:
+    """All candidates' rows, whitened for the noise that these weights let through."""
+
     problem: Problem
     weights: Floats
-    noise: Noise
-    floor: float = 0.0  # the least that χ² may be per row
-    whole: bool = False  # the rows are those of the whole record, not just the held ones
-    about: "WeakState | None" = None  # whose rows these are, if the weights have barely moved
+    whole: bool  # of the whole record, and not just of the part that is held
 
     @cached_property
     def held(self) -> Whitened:
-        coefficients, noise, owners, places = self.problem.question(self.weights, self.noise)
-        return self.problem.windows.whiten(coefficients, owners, places, noise)
+        return self.problem.windows.whiten(*self.problem.question(self.weights))
 
     @cached_property
-    def whitened(self) -> Whitened:
-        if not self.whole:
-            return self.held
-        return self.problem.windows.whiten_all(self.problem.question(self.weights, self.noise))
+    def reduced(self) -> Whitened:
+        if self.whole:
+            return self.problem.windows.whiten_all(self.problem.question(self.weights))
+        return self.held.reduced()
+
+    @cached_property
+    def leftover(self) -> float:
+        """The χ² per row that the whole library leaves; 1 if it has too many terms to tell."""
+        factor, count = self.reduced.matrix, self.reduced.count
+        spare = count - len(self.problem.columns)
+        return float(factor[-1, -1] ** 2 / spare) if spare > max(10, count / 4) else 1.0
+
+    @property
+    def scatter(self) -> float:
+        """The sd of `leftover` by chance, and by the error in the noise's measured size."""
+        return float(np.sqrt(2 / self.reduced.count + self.problem.windows.noise_doubt))
+
+    @property
+    def tolerance(self) -> float:
+        """A `leftover` above this is surely more than the assumed noise."""
+        return 1.2 + 4 * self.scatter
+
+    @cached_property
+    def left(self) -> float:
+        """The squared size of the left sides."""
+        left = self._regression(self.reduced.matrix)[:, -1]
+        return float(left @ left)
+
+    @property
+    def explained(self) -> bool:
+        """Whether the library leaves as much as the assumed noise would, or next to nothing."""
+        slight = self.leftover * self.reduced.count <= (NUMERICAL / 3) ** 2 * self.left
+        return slight or 0.6 / self.tolerance < self.leftover < 1.08 + 2 * self.scatter
+
+    @property
+    def levels(self) -> Floats:
+        """(variables,): the variance of noise that would explain what is left, over the assumed."""
+        shares = self.reduced.shares + 1e-300
+        own, chance = shares / shares.sum(axis=1, keepdims=True) + 1e-9
+        return self.leftover * own / chance
 
     def _regression(self, matrix: Floats) -> Floats:
         """[columns | residual] as [Φ | η]."""
@@ -100,23 +76,67 @@ class WeakState:
         target = design @ self.weights[self.problem.columns] - matrix[:, -1]
         return np.column_stack([design, target])
 
+    def _signal(self, whitened: Whitened) -> Floats:
+        usual = 1 / self.tolerance < self.leftover < self.tolerance
+        model = self.weights[self.problem.columns] != 0
+        return self._regression(whitened.signal(1.0 if usual else self.leftover, model))
+
     @cached_property
-    def _rows(self) -> Rows:
-        whitened, columns = self.whitened, self.problem.columns
-        factor = triangle(self._regression(whitened.reduced().signal()))
-        rows = Rows(factor, whitened.count, columns, self.problem.scale[columns])
-        return rows.with_floor(np.sqrt(self.floor))
+    def matrix(self) -> Floats:
+        """The held rows, one by one."""
+        return self._signal(self.held)
+
+    @cached_property
+    def rows(self) -> Rows:
+        columns, factor = self.problem.columns, triangle(self._signal(self.reduced))
+        return Rows(factor, self.reduced.count, columns, self.problem.scale[columns])
+
+    @property
+    def systematic(self) -> float:
+        """The share of the left sides that is an error, but not noise."""
+        if self.problem.windows.clean:  # the library absorbs most of the error
+            excess = 9 * self.leftover * self.reduced.count
+        else:
+            excess = max(self.leftover - self.tolerance, 0.0) * self.reduced.count
+        return float(np.clip(np.sqrt(excess / (self.left or 1.0)), _ROUNDING, NUMERICAL))
+
+
+@dataclass(frozen=True)
+class WeakState:
+    """The `State` of forms/base.py. Its rows may be those of weights close to its own."""
+
+    about: Linearisation
+    weights: Floats
+    allowance: float = 0.0  # a share of the left sides that is known to be a systematic error
+
+    @classmethod
+    def at(cls, problem: Problem, weights: Floats) -> Self:
+        return cls(Linearisation(problem, weights, whole=False), weights)
+
+    @property
+    def problem(self) -> Problem:
+        return self.about.problem
+
+    @property
+    def floor(self) -> float:
+        """The sd that each row gains, to cover systematic errors."""
+        share = max(self.about.systematic, self.allowance)
+        return float(_ALIGNED * share * np.sqrt(self.about.left or 1.0))
+
+    def squares(self, weights: Floats) -> float:
+        """χ², for these weights."""
+        rows = self.about.rows
+        return float(np.square(rows.factor @ np.append(weights[rows.columns], -1)).sum())
 
     def _places(self, columns: Ints) -> Ints:
         return np.searchsorted(self.problem.columns, columns)
 
     def rows(self, columns: Ints | None = None) -> Rows:
-        rows = (self.about or self)._rows
+        rows = self.about.rows.with_floor(self.floor)
         return rows if columns is None else rows.subset(self._places(columns))
 
     def matrix(self, columns: Ints) -> Floats:
-        source = self.about or self
-        return source._regression(source.held.signal())[:, np.append(self._places(columns), -1)]
+        return self.about.matrix[:, np.append(self._places(columns), -1)]
 
     def moved(self, weights: Floats) -> Self:
-        return replace(self, weights=weights, about=None)
+        return replace(self, about=replace(self.about, weights=weights), weights=weights)

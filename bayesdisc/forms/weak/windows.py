@@ -1,6 +1,9 @@
 """Some terms on all the windows of a record."""
 
-from functools import cached_property, partial
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -10,12 +13,12 @@ from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.forms.weak import whitening
 from bayesdisc.forms.weak.axis import points_for
-from bayesdisc.forms.weak.block import Block
 from bayesdisc.forms.weak.expansion import Expansion
 from bayesdisc.forms.weak.layout import Plan, blocks_of
-from bayesdisc.forms.weak.patch import noise_variance
+from bayesdisc.forms.weak.patch import is_clean, noise_variance
 from bayesdisc.forms.weak.pieces import PIECE, Piece, each, pieces_of
-from bayesdisc.forms.weak.whitening import Noise, Question, Whitened, combined
+from bayesdisc.forms.weak.spectrum import DIFFERENCES_PER_DEGREE
+from bayesdisc.forms.weak.whitening import Question, Whitened, combined
 from bayesdisc.inference.rows import SPARE_ROWS
 from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.spelling import spell
@@ -34,7 +37,7 @@ class Windows:
         equations: int = 1,
         count: int | None = None,
     ) -> None:
-        self.expansion = expansion = Expansion(terms, axes)
+        expansion = Expansion(terms, axes)
         pieces = pieces_of(data, expansion.names)
         points = sum(piece.points for piece in pieces)
         held = int(np.clip(len(pieces) * _HELD / (points * len(expansion.names)), 1, len(pieces)))
@@ -42,61 +45,74 @@ class Windows:
         numbers = {piece.number for piece in sample}
         self.unread = [piece for piece in pieces if piece.number not in numbers]
 
-        patches = {
+        self._patches = {
             (piece.number, run): patch
             for piece, read in zip(sample, each(Piece.patches, sample), strict=True)
             for run, patch in zip(piece.runs, read, strict=True)
         }
+        patches = list(self._patches.values())
+        self._largest = max(patches, key=lambda patch: np.isfinite(patch.values).sum())
+        self.clean = is_clean(self._largest)
         known = np.array([name in data.noise for name in expansion.names])
-        variance = np.where(known, 1.0, noise_variance(list(patches.values())))
-        self.plan = Plan(expansion, equations, variance, known, points, count)
-        found = {key: blocks_of(patch, self.plan, key) for key, patch in patches.items()}
-        self.blocks: list[Block] = [block for blocks in found.values() for block in blocks]
+        self.white = np.where(known, 1.0, noise_variance(patches))
+        self._lay_out(Plan(expansion, equations, self.white, known, points, count))
+
+    def _lay_out(self, plan: Plan) -> None:
+        found = {key: blocks_of(patch, plan, key) for key, patch in self._patches.items()}
+        self.plan = plan
+        self.blocks = [block for blocks in found.values() for block in blocks]
         self.runs = [run for (_, run), blocks in found.items() for _ in blocks]  # of each block
         self.idle_runs = {run for _, run in found} - set(self.runs)
-        self._check(max(pieces, key=lambda piece: piece.points))
-
-    def _check(self, largest: Piece) -> None:
-        rows = sum(int(block.kept.sum()) for block in self.blocks)
-        if rows <= SPARE_ROWS:
-            expansion = self.expansion
-            windows = int(np.ceil((SPARE_ROWS + 1) ** (1 / len(expansion.axes))))
-            needed = [points_for(windows, order) for order in expansion.orders]
-            raise InputError(
-                f"Expected at least {_by(needed)} points along {', '.join(expansion.axes)} with no "
-                f"long gap, for the weak form's windows, but the largest run has "
-                f"{_by(largest.shape[1:])}. Measure at more points, use lower derivatives, or "
-                "choose another `form`."
-            )
+        if sum(block.kept.sum() for block in self.blocks) <= SPARE_ROWS:
+            raise _too_small(plan.expansion, self._largest.values.shape[1:])
+        with np.errstate(all="ignore"):
+            # (rows, terms), on orthonormal windows
+            self.plain = np.vstack([whitening.plain(block) for block in self.blocks])
         finite = (np.abs(self.plain) < 1e140).all(axis=0)
         if not finite.all():
             raise InputError(
-                f"Expected the term {spell(self.expansion.terms[finite.argmin()])!r} to be finite "
+                f"Expected the term {spell(plan.expansion.terms[finite.argmin()])!r} to be finite "
                 "on the smoothed data, but it is not. Remove the term, or shift or rescale what "
                 "it is a function of."
             )
 
-    @cached_property
-    def plain(self) -> Floats:
-        """(rows, terms), on orthonormal windows."""
-        with np.errstate(all="ignore"):
-            return np.vstack([whitening.plain(block) for block in self.blocks])
+    def at(self, variance: Floats) -> Self:
+        """Windows for noise of another variance (variables,), the same everywhere."""
+        windows, even = copy(self), np.ones(len(variance), bool)
+        windows._lay_out(replace(self.plan, variance=variance, known=even))
+        return windows
+
+    @property
+    def steps(self) -> dict[str, float]:
+        """The largest step along each space axis."""
+        axes = zip(self.plan.expansion.axes, self._largest.coordinates, strict=True)
+        return {name: float(np.diff(nodes).max()) for name, nodes in list(axes)[1:]}
+
+    @property
+    def noise_doubt(self) -> float:
+        """The relative variance of the estimate of the noise's variance."""
+        return 2 * DIFFERENCES_PER_DEGREE / self.plan.points
+
+    @property
+    def spread(self) -> Floats:
+        """(variables,): the variance of the values themselves, counted as that of noise is."""
+        patches = self._patches.values()
+        scaled = [
+            np.nanvar(np.concatenate([p.values[v].ravel() for p in patches]))
+            for v in range(len(self.white))
+        ]
+        return scaled / self._largest.variance.reshape(len(self.white), -1).mean(axis=1)
 
     @property
     def noise_sd(self) -> dict[str, float]:
-        """Of each variable whose noise was not given."""
-        entries = zip(self.expansion.names, self.plan.variance, self.plan.known, strict=True)
-        return {name: float(np.sqrt(variance)) for name, variance, known in entries if not known}
+        """Of each variable's white noise, as the root mean square over the record."""
+        relative = self._largest.variance.reshape(len(self.white), -1).mean(axis=1)
+        sd = np.sqrt(self.white * relative).tolist()
+        return dict(zip(self.plan.expansion.names, sd, strict=True))
 
-    @property
-    def measured_noise(self) -> Noise:
-        return Noise(np.ones(len(self.expansion.names)), np.zeros(self.plan.equations))
-
-    def whiten(
-        self, coefficients: Floats, owners: Ints, places: Ints, noise: Noise | None = None
-    ) -> Whitened:
+    def whiten(self, coefficients: Floats, owners: Ints, places: Ints) -> Whitened:
         """The held rows of `coefficients @ terms = 0`, with a column per (owner, place)."""
-        question = Question(coefficients, noise or self.measured_noise, owners, places)
+        question = Question(coefficients, owners, places)
         return combined([whitening.whiten(block, question) for block in self.blocks])
 
     def whiten_all(self, question: Question) -> Whitened:
@@ -116,5 +132,12 @@ def _reduced(plan: Plan, question: Question, piece: Piece) -> list[Whitened]:
     return [combined(parts).reduced()] if parts else []
 
 
-def _by(sizes: list[int] | tuple[int, ...]) -> str:
-    return " × ".join(map(str, sizes))
+def _too_small(expansion: Expansion, shape: tuple[int, ...]) -> InputError:
+    windows = int(np.ceil((SPARE_ROWS + 1) ** (1 / len(shape))))
+    needed = [points_for(windows, order) for order in expansion.orders]
+    return InputError(
+        f"Expected at least {' × '.join(map(str, needed))} points along "
+        f"{', '.join(expansion.axes)} with no long gap, for the weak form's windows, but the "
+        f"largest run has {' × '.join(map(str, shape))}. Measure at more points, use lower "
+        "derivatives, or choose another `form`."
+    )

@@ -1,0 +1,113 @@
+"""Bring the rows, the weights and the size of the noise to agree."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesdisc.arrays import Floats
+from bayesdisc.forms.base import Fitter
+from bayesdisc.forms.fixed import FixedRows
+from bayesdisc.forms.weak.problem import Problem
+from bayesdisc.forms.weak.state import WeakState
+
+_ROUNDS, _LEVELS = 8, 6  # at most: searches at one level of noise, and levels
+_SLIGHT = 16.0  # χ² of a step after which the next would be lost in the error bars
+_FASTEST = 300  # the factor by which a variance may fall from one level to the next
+
+
+def settled(problem: Problem, fitter: Fitter) -> WeakState:
+    """On the held part of the record."""
+    state = _best(problem, fitter, [], patient=False)
+    if state.about.explained:
+        return state
+    other = _from_above(problem, fitter)
+    if (other.problem.windows.plan.variance > state.about.tolerance * problem.windows.white).any():
+        return other
+    return max(
+        agreed(state.moved(state.weights), fitter),
+        agreed(state.moved(other.weights), fitter),
+        key=fitter.score,
+    )
+
+
+def _from_above(white: Problem, fitter: Fitter) -> WeakState:
+    """Find the noise that the windows see, which differences miss if it is correlated.
+
+    Too little smoothing leads to wrong terms, and too much only to wide error bars. So start
+    from noise as large as the signal, and lower it to what the residuals ask for.
+    """
+    least, starts = white.windows.white, []
+    variance = np.maximum(white.windows.spread, 2 * least)
+    for _ in range(_LEVELS):
+        state = _best(
+            white if (variance < 1.3 * least).all() else white.at(variance), fitter, starts
+        )
+        wanted = np.maximum(variance * np.maximum(state.about.levels, 1 / _FASTEST), least)
+        if np.abs(np.log(wanted / variance)).max() < np.log(state.about.tolerance):
+            break
+        variance, starts = wanted, [state.weights]
+    return state
+
+
+def _best(
+    problem: Problem, fitter: Fitter, starts: list[Floats], patient: bool = True
+) -> WeakState:
+    """Rows about a wrong model can hide the right one, so start from simpler libraries too."""
+    found = [agreed(WeakState.at(problem, weights), fitter) for weights in starts]
+    rows, degrees = problem.first_rows(), problem.system.degrees
+
+    def misfit(weights: Floats) -> float:
+        return float(np.square(rows.factor @ np.append(weights[rows.columns], -1)).sum())
+
+    for degree in np.unique(np.append(degrees, 1).clip(1))[::-1][:3]:
+        if any(s.about.explained and (degrees[s.weights != 0] <= degree).all() for s in found):
+            continue
+        part = rows.subset(np.flatnonzero(degrees[rows.columns] <= degree))
+        plain = FixedRows(part.factor[:, :-1], part.factor[:, -1], part, np.zeros(len(degrees)))
+        start = fitter.step(plain).weights
+        if any(
+            _terms(start) == _terms(state.weights) or misfit(start) > 4 * misfit(state.weights)
+            for state in found
+        ):
+            continue
+        found.append(agreed(WeakState.at(problem, start), fitter, patient))
+        if not patient and not found[0].about.explained:
+            break
+    if len({_terms(state.weights) for state in found}) == 1:
+        return found[0]
+    return max(found, key=fitter.score)
+
+
+def agreed(state: WeakState, fitter: Fitter, patient: bool = True) -> WeakState:
+    """Search and renew the rows, until a model comes back with weights that barely move."""
+    seen = set()
+    for done in range(_ROUNDS):
+        seen.add(_terms(state.weights))
+        previous, state = state, fitter.step(state)
+        after = previous.squares(state.weights)
+        noise = after / previous.about.reduced.count + previous.floor**2
+        slight = previous.squares(previous.weights) - after < _SLIGHT * noise
+        if slight and _terms(state.weights) in seen:
+            break
+        if not patient and done >= 2 and not previous.about.explained:
+            break
+    return replace(previous, weights=state.weights)
+
+
+def over_whole_record(state: WeakState, fitter: Fitter) -> WeakState:
+    """One pass, about the held part's weights; and another only if the model then changes."""
+    for _ in range(2):
+        state = state.moved(state.weights)
+        state = replace(state, about=replace(state.about, whole=True))
+        before, state = state, replace(state, weights=fitter.step(state).weights)
+        change = (
+            state.about.rows.factor[:, :-1]
+            @ (state.weights - before.weights)[state.problem.columns]
+        )
+        if change @ change < 1e-3 * state.about.left:
+            break
+    return state
+
+
+def _terms(weights: Floats) -> bytes:
+    return (weights != 0).tobytes()

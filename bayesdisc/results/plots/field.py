@@ -1,0 +1,85 @@
+"""A field beside the residuals of its equation."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesdisc.arrays import Floats
+from bayesdisc.data.field import Field
+from bayesdisc.results import stored
+from bayesdisc.results.container import Result, group
+from bayesdisc.results.plots.style import first, panels, plain, time_label
+
+_MOST_ROWS, _MOST_CELLS = 4, 600  # equations; and cells along a side, which a figure can show
+_FEWEST_POINTS = 150  # residuals in a slice
+
+
+def field_figure(result: Result) -> Figure:
+    """Of the last run: over time and one space axis, or over two space axes at the middle time."""
+    field, fit, observed = stored.field(result), stored.fit(result), group(result, "observed_data")
+    lefts = [e.left for e in stored.system(result).equations if e.label in observed["quantity"]]
+    places = np.column_stack([observed["t"].values, fit["position"]])
+    residuals = observed["y"].values - fit["fitted"]
+    shown = lefts[:_MOST_ROWS]
+    figure, axes = panels(2 * len(shown), 2, height=3.0)
+    for left, data_axes, residual_axes in zip(shown, axes[::2], axes[1::2], strict=True):
+        own = observed["quantity"].values == left.label
+        scores = residuals[own] / (np.sqrt(np.mean(residuals[own] ** 2)) or 1.0)
+        runs = observed["run"].values[own]
+        _draw_field(data_axes, field, left.name)
+        _draw_residuals(
+            residual_axes, field, places[own][runs == runs.max()], scores[runs == runs.max()]
+        )
+        residual_axes.set_title(
+            plain(f"Residual of {left.label}, in its own sd"), fontsize="medium"
+        )
+    first(figure, len(shown), len(lefts), "equations")
+    return figure
+
+
+def _plane(field: Field) -> tuple[int, ...]:
+    """The axes that are drawn. The others are cut in the middle."""
+    return tuple(range(len(field.axes)))[:2] if len(field.axes) < 3 else (1, 2)
+
+
+def _label(axes: Axes, field: Field) -> None:
+    names = [time_label(field.clock), *map(plain, field.axes[1:]), ""]
+    across, up = (*_plane(field), -1)[:2]
+    axes.set(xlabel=names[across], ylabel=names[up])
+
+
+def _draw_field(axes: Axes, field: Field, name: str) -> None:
+    grid, plane = field.grids[-1], _plane(field)
+    box = [
+        slice(None, None, len(nodes) // _MOST_CELLS + 1) if a in plane else len(nodes) // 2
+        for a, nodes in enumerate(grid.coordinates)
+    ]
+    cut = [nodes[part] for nodes, part in zip(grid.coordinates, box, strict=True)]
+    values = grid.values[name][-1][*box]
+    if len(plane) == 1:
+        axes.plot(cut[0], values, ".", markersize=2)
+    else:
+        mesh = axes.pcolormesh(*(cut[a] for a in plane), values.T, rasterized=True)
+        axes.figure.colorbar(mesh)
+    where = "".join(f", {n} = {cut[a]:.4g}" for a, n in enumerate(field.axes) if a not in plane)
+    axes.set_title(plain(f"{name}, as measured{where}"), fontsize="medium")
+    _label(axes, field)
+
+
+def _draw_residuals(axes: Axes, field: Field, places: Floats, scores: Floats) -> None:
+    plane, coordinates = _plane(field), field.grids[-1].coordinates
+    distance = np.zeros(len(places))
+    for a, nodes in enumerate(coordinates):
+        if a not in plane:
+            distance += np.abs(places[:, a] - nodes[len(nodes) // 2]) / np.ptp(nodes)
+    near = distance <= np.sort(distance)[:_FEWEST_POINTS][-1] + 1e-9
+    if len(plane) == 1:
+        axes.plot(places[:, 0], scores, ".", markersize=2)
+    else:
+        size = np.clip(16_000 / near.sum(), 1, 60)
+        points = places[near][:, plane].T
+        dots = axes.scatter(
+            *points, size, scores[near], cmap="RdBu_r", vmin=-3, vmax=3, rasterized=True
+        )
+        axes.figure.colorbar(dots)
+    _label(axes, field)

@@ -1,0 +1,87 @@
+"""Two flows on a periodic square, simulated by Fourier series, for the examples to rediscover."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from scipy.fft import irfft2, rfft2
+from scipy.integrate import solve_ivp
+
+G = 9.8  # m/s²
+VISCOSITY = 0.02  # m²/s
+
+
+def _square(side, points):
+    """Positions along a side, and the factors that differentiate a Fourier series by x and y."""
+    step = side / points
+    by_x = 2j * np.pi * np.fft.fftfreq(points, step)[:, None]
+    by_y = 2j * np.pi * np.fft.rfftfreq(points, step)
+    return step * np.arange(points), by_x, by_y
+
+
+def _advance(rate, start, t):
+    def flat(_, state):
+        return np.ravel(rate(state.reshape(start.shape)))
+
+    solution = solve_ivp(flat, (0, t[-1]), start.ravel(), "DOP853", t, rtol=1e-9, atol=1e-11)
+    return solution.y.T.reshape(len(t), *start.shape)
+
+
+def _dataset(fields, t, x):
+    variables = {name: (("t", "x", "y"), values) for name, values in fields.items()}
+    return xr.Dataset(variables, {"t": t, "x": x, "y": x})
+
+
+def shallow_water(points=96, frames=80, swirl=0.0):
+    """A mound of water, 1 m high, collapses into a pool 1 m deep and 30 m wide.
+
+    `swirl` is the speed, in m/s, of eddies that the pool starts with.
+    """
+    x, by_x, by_y = _square(30.0, points)
+    t = np.linspace(0, 2.5, frames)
+
+    def rate(state):
+        (h, u, v), modes = state, rfft2(state)
+        (h_x, u_x, v_x), (h_y, u_y, v_y) = irfft2(by_x * modes), irfft2(by_y * modes)
+        return [
+            -h * (u_x + v_y) - u * h_x - v * h_y,
+            -u * u_x - v * u_y - G * h_x,
+            -u * v_x - v * v_y - G * h_y,
+        ]
+
+    east, north = np.meshgrid(x, x, indexing="ij")
+    h = 1 + np.exp(-((east - 14) ** 2 + (north - 15) ** 2) / 3.0**2)
+    u, v = swirl * np.sin(4 * np.pi * north / 30), swirl * np.cos(4 * np.pi * east / 30)
+    h, u, v = _advance(rate, np.array([h, u, v]), t).swapaxes(0, 1)
+    return _dataset({"h": h, "u": u, "v": v}, t, x)
+
+
+def navier_stokes(points=64, frames=80):
+    """Random eddies decay in an incompressible fluid. `p` is the pressure over the density."""
+    x, by_x, by_y = _square(2 * np.pi, points)
+    t = np.linspace(0, 4, frames)
+    laplacian = (by_x**2 + by_y**2).real
+    inverse = np.divide(1, laplacian, np.zeros_like(laplacian), where=laplacian != 0)
+
+    def velocity(modes):
+        return irfft2(-by_y * inverse * modes), irfft2(by_x * inverse * modes)
+
+    def rate(vorticity):
+        modes = rfft2(vorticity)
+        u, v = velocity(modes)
+        slope_x, slope_y = irfft2(by_x * modes), irfft2(by_y * modes)
+        return VISCOSITY * irfft2(laplacian * modes) - u * slope_x - v * slope_y
+
+    modes = rfft2(np.random.default_rng(0).standard_normal((points, points)))
+    start = irfft2(modes * laplacian * np.exp(laplacian / 5))
+    modes = rfft2(_advance(rate, 1.5 * start / start.std(), t))
+    u, v = velocity(modes)
+    u_x, u_y, v_x = (irfft2(by * rfft2(w)) for by, w in ((by_x, u), (by_y, u), (by_x, v)))
+    p = irfft2(-2 * inverse * rfft2(u_x**2 + u_y * v_x))
+    return _dataset({"u": u, "v": v, "p": p}, t, x)
+
+
+def measured(flow, level, seed=0):
+    """With independent noise, whose sd is `level` times that of each field."""
+    rng = np.random.default_rng(seed)
+    return flow.map(lambda clean: clean + level * float(clean.std()) * rng.normal(size=clean.shape))
