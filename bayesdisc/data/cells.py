@@ -18,11 +18,19 @@ MISSING = frozenset(
     | {"-", "--", "---", "–", "—", ".", "..", "..."}
     | {"#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
 )
+_SAMPLE = 1000  # cells that show how a column is written
 _POINT = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][-+]?\d+)?")
 _COMMA = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][-+]?\d+)?")
 _GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 _UNIT = re.compile(r"(?<=\d)\s*(%|[^\W\d][^\W\d/]*(?:/[^\W\d]+)?|°\w?)$")
-_VALUE = re.compile(r"[-+−]?(?:[.,]?\d|inf(?:inity)?$)|[^\W\d]{3,9}\.?[ -]\d\d?,? ?\d\d", re.I)
+_VALUE = re.compile(
+    r"[-+−]?[$€£¥]?(?:[.,]?\d|inf(?:inity)?$)|\([$€£¥]?\d[\d.,]*\)$"
+    r"|[^\W\d]{3,9}\.?[ -]\d\d?,? ?\d\d",
+    re.I,
+)
+_SIGNS = str.maketrans("−－．，", "--.,", "$€£¥")
+_NEGATIVE, _FORTRAN = re.compile(r"^\((.+)\)$|^(.+)-$"), re.compile(r"(?<=\d)[dD](?=[-+]\d)")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d\d0")
 
 
 def is_value(cell: str) -> bool:
@@ -52,17 +60,22 @@ def is_empty(column: Cells) -> Cells:
 
 
 def _bare(texts: list[str]) -> list[str]:
-    """Without spaces between thousands, typeset minus signs, or a unit that every cell has."""
+    """Without spaces between thousands, signs as printers set them, or a unit in every cell."""
     units = {match and match[1] for match in map(_UNIT.search, filter(None, texts))}
     # A duration such as "5 min" loses its unit too: all its cells count the same thing.
     unit = units.pop() or "" if len(units) == 1 else ""
-    return [_GROUPING.sub("", t.removesuffix(unit).rstrip()).replace("−", "-") for t in texts]
+    texts = [_GROUPING.sub("", t.removesuffix(unit)).translate(_SIGNS).strip() for t in texts]
+    return [_NEGATIVE.sub(r"-\1\2", _FORTRAN.sub("e", text)) for text in texts]
 
 
-def _marks(texts: Iterable[str]) -> set[str]:
+def _marks(texts: list[str]) -> set[str]:
     """The decimal marks that some cell proves: "1,5" proves a comma, "1,500" nothing."""
     readings = {(bool(_POINT.fullmatch(t)), bool(_COMMA.fullmatch(t))) for t in texts}
-    return {"." if point else "," for point, comma in readings if point != comma}
+    proven = {"." if point else "," for point, comma in readings if point != comma}
+    if proven or sum(len(text) == 3 and text.isdigit() for text in texts) < 2:
+        return proven
+    # Whoever writes 850 and 975 with no decimals does not pad 1,25 to 1,250.
+    return {"." if m[1] == "," else "," for m in map(_THOUSANDS.fullmatch, texts) if m}
 
 
 def _floats(texts: Iterable[str]) -> Floats | None:
@@ -77,21 +90,42 @@ def read_numbers(columns: dict[str, Cells], mark: str = "") -> dict[str, Cells]:
 
     A column's own cells decide its decimal mark; failing that, the other columns'; then `mark`.
     """
-    texts = {name: tidy(column) for name, column in columns.items()}
-    plain = {name: _floats(cells) for name, cells in texts.items()}
-    if any(v is None and any(map(is_value, texts[name])) for name, v in plain.items()):
-        bare = {name: _bare(cells) for name, cells in texts.items()}
-        proven = {name: _marks(cells) for name, cells in bare.items()}
-        elsewhere = set().union(*proven.values()) or set(mark)
-        for name, cells in bare.items():
-            marks = proven[name] or elsewhere
-            if marks == {","}:
-                plain[name] = _floats(map(_from_comma, cells))
-            elif marks == {"."}:
-                plain[name] = _floats(map(_from_point, cells))
-            else:
-                plain[name] = _floats(cells)
-    return {name: np.array(texts[name], object) if v is None else v for name, v in plain.items()}
+    read = {name: _plain(column) for name, column in columns.items()}
+    spelled = [name for name, cells in read.items() if cells.dtype == object and _spells(cells)]
+    if not spelled and mark != ",":  # where commas may mark decimals, points may mark thousands
+        return read
+    plain = [name for name, cells in read.items() if cells.dtype != object]
+    bare = {name: _bare(list(read[name])) for name in spelled}
+    proven = {name: _marks(cells) for name, cells in bare.items()}
+    proven |= {name: _marks(tidy(columns[name][:_SAMPLE])) for name in plain}
+    elsewhere = set().union(*proven.values()) or set(mark if spelled else "")
+    for name, own in proven.items():
+        marks = own or elsewhere
+        if marks == {","}:
+            numbers = _floats(map(_from_comma, bare.get(name) or tidy(columns[name])))
+        elif name in plain:
+            continue
+        else:
+            numbers = _floats(map(_from_point, bare[name]) if marks == {"."} else bare[name])
+        if numbers is not None:
+            read[name] = numbers
+    return read
+
+
+def _plain(column: Cells) -> Cells:
+    """As floats, if they are written as Python writes them; or else as tidy text."""
+    try:
+        return column.astype(float)
+    except (TypeError, ValueError):
+        texts = tidy(column)
+        numbers = _floats(texts)
+        return np.array(texts, object) if numbers is None else numbers
+
+
+def _spells(texts: Cells) -> bool:
+    """Whether a column of text may be numbers in another spelling."""
+    sample = _bare(list(texts[texts != ""][:_SAMPLE]))
+    return all(_POINT.fullmatch(t) or _COMMA.fullmatch(t) or "inf" in t.lower() for t in sample)
 
 
 def _from_comma(text: str) -> str:

@@ -27,7 +27,7 @@ Place = Callable[[int], str]
 def read_times(column: Cells, name: str, place: Place) -> Cells:
     """A column as floats, dates or durations. Empty cells become NaN or NaT."""
     if column.dtype != object:
-        return column
+        return _packed_dates(column) if column.dtype.kind == "f" else column
     rows = np.flatnonzero(column != "")
     texts = column[rows]
     if _CLOCK.fullmatch(texts[0]):
@@ -47,6 +47,16 @@ def read_times(column: Cells, name: str, place: Place) -> Cells:
     times = np.full(len(column), "NaT", read.dtype)
     times[rows] = read
     return times
+
+
+def _packed_dates(column: Floats) -> Cells:
+    """Numbers such as 20240331 as dates, if they all are: as numbers they jump at a month's end."""
+    filled = ~np.isnan(column)
+    if not filled.any() or not 18e6 < column[filled].min() <= column[filled].max() < 22e6:
+        return column
+    texts = [f"{number:.10g}" for number in column]
+    dates = pd.to_datetime(texts, format="%Y%m%d", errors="coerce").to_numpy()
+    return column if np.isnat(dates[filled]).any() else dates
 
 
 def _clock_times(texts: Cells) -> Cells:
@@ -96,6 +106,9 @@ def _formats(text: str) -> list[str]:
     short = _SHORT_YEAR.match(text)
     if short:
         text = f"{text[: short.end() - 2]}20{text[short.end() - 2 :]}"
+    half = re.search(r" ?[ap]m$", text, re.I)
+    if half:  # pandas finds the format of a morning only
+        text = re.sub(r"\b\d\d?:", "10:", text[: half.end() - 2], count=1) + "AM"
     dotted, year_first = re.match(r"\d\d?\.", text), re.match(r"\d{4}", text)
     with warnings.catch_warnings(action="ignore"):  # pandas warns when the order is not as asked
         orders = [True] if dotted else [False] if year_first else [False, True]

@@ -70,21 +70,22 @@ def _text(file: Path) -> pd.DataFrame:
     import charset_normalizer
     import clevercsv
 
-    decoded = charset_normalizer.from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    text = io.StringIO(str(decoded or ""), newline=None).read()
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = str(charset_normalizer.from_path(file, cp_isolation=encodings).best() or "")
+    text = re.sub("\r\n?", "\n", text)
     head = text.split("\n", HEAD)[:HEAD]
     text = _COMMENT.sub("", text)
     lines = text.split("\n", HEAD)[:HEAD]
-    # The last lines are data, whatever titles stand above; aligned columns count as one space.
-    sample = [re.sub(" +", " ", line.strip(" ")) for line in lines if re.search(r"\d", line)][-40:]
-    dialect = clevercsv.Sniffer().sniff("\n".join(sample), delimiters=list(",;\t| "))
-    delimiter = (dialect and dialect.delimiter) or ","
+    # The last lines are data, whatever titles stand above.
+    sample = [line for line in lines if re.search(r"\d", line)][-40:]
+    dialect = clevercsv.Sniffer().sniff("\n".join(sample), delimiters=list(",;\t|"))
+    delimiter = (dialect and dialect.delimiter) or " "  # columns aligned with spaces have none
 
     def split(lines: list[str]) -> list[list[str]]:
         return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
 
     sheet = pd.read_csv(
-        io.StringIO(text + "\n"),
+        io.BytesIO(text.encode() + b"\n"),
         sep=delimiter,
         names=range(max(map(len, split(lines))) + 1),
         index_col=False,

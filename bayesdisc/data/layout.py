@@ -12,7 +12,9 @@ from bayesdisc.errors import InputError
 HEAD = 1000  # the header is looked for in this many rows
 _WITH_UNIT = re.compile(r"(.*?\S)(?:\s+\(([^()]+)\)|\s*\[([^][]+)\])")
 _UNIT_CELL = re.compile(r"[([].*[])]|[mµμun]?s|secs?|seconds|mins?|minutes|hours|days|years|h|d")
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|sd|std|min|max|count):?", re.I)
+_FOOTER = re.compile(
+    r"(grand )?(totals?|sum|mean|average|median|sd|std|min|max|count)|.*:|(source|note)s?\b.*", re.I
+)
 _SENTINELS = (-999.0, -9999.0, -99999.0, -999.9, -999.99, -9999.9)
 
 
@@ -52,6 +54,7 @@ def frame_of(
     if again:
         body, lines = np.delete(body, again, axis=0), np.delete(lines, again)
 
+    _check_width(body, header, lines, name)
     kept = [j for j, cell in enumerate(header) if cell or any(map(str.strip, body[:, j]))]
     names, units = _names([" ".join(header[j].split()) or f"Unnamed: {j}" for j in kept], name)
     columns = read_numbers({n: body[:, j] for n, j in zip(names, kept, strict=True)}, mark)
@@ -103,21 +106,41 @@ def _find_header(rows: list[list[str]], name: str) -> tuple[int, list[str] | Non
         pairs = zip(rows[full[-2]], header, strict=True)
         header = [f"{top} [{unit.strip('()[]')}]" if unit else top for top, unit in pairs]
     last = np.flatnonzero(numeric)[-1]
-    numbered = [row[0] for row in rows[start : start + 3]] == ["1", "2", "3"]
-    if numbered and last > 1 and not header[last] and all(header[:last]):
-        header = ["", *header[:-1]]  # R leaves out the heading of its row names
+    numbered = [row[0] for row in rows[start : start + 3]] in (["0", "1", "2"], ["1", "2", "3"])
+    if (
+        numbered
+        and values[start : start + 3, last].all()
+        and last > 1
+        and not header[last]
+        and all(header[:last])
+    ):
+        header = ["", *header[:-1]]  # R and pandas print no heading over row numbers
     return start, header
 
 
 def _find_end(sheet: Cells, start: int) -> int:
-    """Past the last row of data: a footer is totals, or a lone cell of text."""
+    """Past the last row of data: a footer is totals, a source or other text."""
+
+    def is_data(row: Cells) -> bool:
+        cells = [cell for cell in tidy(row) if cell]
+        return any(map(is_value, cells)) and not _FOOTER.fullmatch(cells[0])
+
     stop = len(sheet)
-    while stop > start + 1:
-        cells = [cell for cell in tidy(sheet[stop - 1]) if cell]
-        if any(map(is_value, cells)) and not (_SUMMARY.fullmatch(cells[0]) or cells[0][-1] == ":"):
-            break
+    while stop > start + 1 and not is_data(sheet[stop - 1]):
         stop -= 1
     return stop
+
+
+def _check_width(body: Cells, header: list[str], lines: Cells, name: str) -> None:
+    """A stray number to the right of the table means that a row's cells have shifted."""
+    width = max(j for j, cell in enumerate(header) if cell) + 1
+    for column in body[:, width:].T:
+        rows = [row for row in np.flatnonzero(column != "") if is_value(column[row].strip())]
+        if 0 < 2 * len(rows) < len(column):
+            raise InputError(
+                f"Expected as many cells in each row as the header has, but line {lines[rows[0]]} "
+                f"of {name} has more. Look there for a stray delimiter, or head the extra column."
+            )
 
 
 def _names(headings: list[str], file: str) -> tuple[list[str], dict[str, str]]:

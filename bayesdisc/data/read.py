@@ -43,8 +43,10 @@ def read_table(
     free = _unclaimed(sheet, given)
 
     number, names = np.repeat(np.arange(len(sheet.names)), np.diff(sheet.bounds)), list(sheet.names)
-    run = next(iter(given.get("run") or [name for name in free if name.lower() == "run"]), None)
+    run = given["run"][0] if "run" in given else runs.run_column(sheet, free)
     if run is not None:
+        if "run" not in given and run.lower() != "run":
+            notes.append(f"Each value of {run} is taken as a run.")
         number, names = runs.split_by(sheet.columns[run], number, names)
         free = [name for name in free if name != run]
     time = given["time"][0] if "time" in given else roles.find_time(sheet, free, number)

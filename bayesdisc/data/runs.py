@@ -1,5 +1,7 @@
 """Tell which rows belong to which run."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,22 @@ from bayesdisc.data.cells import Cells, is_empty
 from bayesdisc.data.roles import repeats
 from bayesdisc.data.sources import Sheet
 from bayesdisc.errors import InputError
+
+_RUN_LIKE = re.compile(
+    r"(run|trial|subject|patient|individual|experiment|exp|rep|replicate|batch|traj|trajectory)"
+    r"[ _.]?(id|no|number)?|id",
+    re.I,
+)
+
+
+def run_column(sheet: Sheet, free: list[str]) -> str | None:
+    """The column called run; else one such as `trial` whose labels stand in several rows each."""
+    for name in sorted(filter(_RUN_LIKE.fullmatch, free), key=lambda n: n.lower() != "run"):
+        labels = sheet.columns[name][~is_empty(sheet.columns[name])]
+        whole = labels.dtype.kind != "f" or (labels == labels.round()).all()
+        if name.lower() == "run" or (whole and 0 < 2 * len(pd.unique(labels)) <= len(labels)):
+            return name
+    return None
 
 
 def split_by(labels: Cells, run: Ints, names: list[str]) -> tuple[Ints, list[str]]:
