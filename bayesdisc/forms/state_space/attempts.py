@@ -16,6 +16,7 @@ from bayesdisc.forms.state_space.state import PathState
 from bayesdisc.system import System
 
 _BLOATED = 4  # terms in one equation
+_SHARE = 0.1
 _SHORT = 150  # steps in a run
 _RETRIED = 20_000  # values, beyond which closer smoothing is not tried
 
@@ -33,6 +34,8 @@ def settle(table: Table, system: System, fitter: Fitter) -> Rung:
         best = ladder.rung(replace(best.state, frame=frame, linear=[]), best.reach)
         first, ladder = replace(close, frame=frame), replace(ladder, smoothing=smoothing)
         best = best_of(best, ladder.descend(first, SHORTEST))
+        if first.grid.series.one_sided:
+            best = best_of(best, ladder.descend(_proportional(first), SHORTEST))
         for degree in (1, 2, 3) if _too_smooth(best, 0.3) else ():
             best = best_of(best, _from_dense(ladder, first, np.flatnonzero(system.degrees <= degree), best))
 
@@ -50,6 +53,14 @@ def _too_smooth(rung: Rung, tolerated: float = 0.03) -> bool:
     return bool(series.seen.sum() < _RETRIED and (share > 0.7 and not state.weights.any()))
 
 
+def _proportional(state: PathState) -> PathState:
+    """With errors in proportion to the values, which a short record cannot learn step by step."""
+    noise, series = state.noise, state.grid.series
+    share = np.nan_to_num(np.fmax.reduce(series.y * 0) + _SHARE)
+    variance = np.where(np.isnan(series.known), (share * series.y) ** 2, noise.variance)
+    return state.with_noise(replace(noise, variance=variance, sd=noise.floor, share=share))
+
+
 def _plainer(system: System, state: PathState) -> Iterator[Ints]:
     """For equations with many terms, which may mimic a few others: all terms up to each degree."""
     present = state.weights != 0
@@ -63,7 +74,7 @@ def _from_dense(ladder: Ladder, state: PathState, columns: Ints, best: Rung) -> 
     """Rows about a wrong model can hide the right one. A dense model that holds it does not."""
     if not 0 < len(columns) < min(state.count / 2, CARRIED):
         return best
-    reach = float(np.clip(ladder.smoothing.min(), 1, 3))
+    reach = float(np.clip(best.reach.min() if state is best.state else 1, 1, min(30, ladder.span / 10 + 1)))
     weights = np.where(np.isin(np.arange(len(state.weights)), columns), state.weights, 0.0)
     state = ladder.kicked(replace(state, weights=weights, linear=[]), np.full(len(ladder.smoothing), reach))
     return ladder.descend(ladder.fitter.widened(state, columns), reach, best.state.weights != 0)

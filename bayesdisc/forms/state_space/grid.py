@@ -36,6 +36,10 @@ class Grid:
         return self.on_nodes(self.series.y)
 
     @cached_property
+    def plateau(self) -> Floats:
+        return np.nan_to_num(self.on_nodes(self.series.plateau))
+
+    @cached_property
     def starts(self) -> Ints:
         return self.samples[self.series.starts]
 

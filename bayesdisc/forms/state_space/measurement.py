@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, Mask
-from bayesdisc.forms.state_space.noise import EXTRA, Noise
+from bayesdisc.forms.state_space.noise import EXTRA, PROPORTIONAL, Noise
 from bayesdisc.forms.state_space.state import Pass, PathState
 
 _MOST_OUTLIERS = 0.2
@@ -38,7 +38,9 @@ def _residuals(state: PathState) -> _Residuals:
     variance = noise.variance.T[seen]
     own = variance / np.maximum(1 / precision - noise.excess.T[seen], 1e-3 * variance)
     states = np.repeat(np.arange(seen.any(1).sum()), seen.sum(1)[seen.any(1)])
-    return _Residuals(states, pull / precision * np.sqrt(own), np.minimum(own, 1.0), power)
+    error = pull / precision * np.sqrt(own)
+    floor = np.repeat(noise.floor, seen.sum(1))
+    return _Residuals(states, np.copysign(np.hypot(error, floor), error), own.clip(max=1), power)
 
 
 def _plain(found: _Residuals, weight: Floats, variance: Floats) -> Floats:
@@ -98,7 +100,7 @@ def learn_measurement(state: PathState) -> Noise:
         return noise
     seen, measured = series.seen.T, series.seen.any(0)
     unknown, before = np.isnan(series.known.T[seen]), noise.variance.T[seen]
-    old, floor = np.array([noise.sd, noise.share])[:, measured] ** 2, noise.floor[measured] ** 2
+    old, floor = np.array([noise.sd, noise.share])[:, measured] ** 2, (noise.floor**2 + series.resolution**2 / 12)[measured]
     power = found.by_state(found.power) / np.bincount(found.state) + 1e-300
 
     def variance_of(parts: Floats) -> Floats:
@@ -113,11 +115,14 @@ def learn_measurement(state: PathState) -> Noise:
         weight = found.say * ~odd + 1e-12
         parts = np.array([np.fmax(_plain(found, weight, before), floor), 0 * floor])
         if unknown.any() and (old[1].any() or _grows(found, weight, variance_of(parts))):
-            even = parts[0] / [[2], [2]] / [power / power, power]
+            even = parts[0] / 2 / [power / power, power]
             start = np.maximum(old, even * [[0], [0.01]]) if old[1].any() else even
             least = np.maximum(np.minimum(old[0], parts[0]) / _TRUST, floor)
-            mixed = _mixed(found, weight, start, least)
-            parts = mixed if fit(mixed) > fit(parts) + EXTRA + 0.5 * len(power) else parts
+            options = [(parts, 0.0), (_mixed(found, weight, start, least), EXTRA + len(power) / 2)]
+            if series.one_sided:
+                share = found.by_state(weight * found.error**2 / found.power) / found.by_state(weight)
+                options.append((np.array([floor, share]), PROPORTIONAL))
+            parts = max(options, key=lambda option: fit(option[0]) - option[1])[0]
         was, (odd, inflation) = odd, _outliers(found, variance_of(parts))
         if np.array_equal(odd, was):
             break

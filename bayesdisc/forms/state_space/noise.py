@@ -1,7 +1,6 @@
 """What is believed of the measurement noise and the process noise."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from bayesdisc.forms.state_space.grid import Grid
 from bayesdisc.forms.state_space.kalman import Errors
 
 EXTRA = 3.0  # nats that each departure from plain independent noise must earn
+PROPORTIONAL = 1.0  # but for noise wholly in proportion to the state, which adds no parameter
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,9 @@ class Noise:
         """(rows, d): the variance that outliers have besides."""
         return self.variance * self.outliers * (self.inflation - 1)
 
-    @cached_property
-    def unseen(self) -> float:
-        """The root of the χ² that states at their floor would have if it were real noise."""
-        exact = (self.sd < 1.01 * self.floor) & (self.share == 0)
-        return float(np.sqrt(np.nansum(self.floor[exact] ** 2 / self.variance[:, exact])))
-
     def errors(self, grid: Grid, start: Floats) -> Errors:
-        white = grid.on_nodes(self.variance * (1 - self.correlated) + self.excess)
+        independent = self.variance * (1 - self.correlated) + grid.series.plateau
+        white = grid.on_nodes(independent + self.excess)
         if not self.memory:
             return Errors(white, white[:0], grid.length, self.kicks, start)
         loading = grid.on_nodes(np.sqrt(self.variance * self.correlated))
@@ -50,7 +45,9 @@ class Noise:
     def cost(self) -> float:
         """Minus the log prior of the measurement noise's extras."""
         count, share = self.outliers.sum(), self.outlier_share
-        cost = EXTRA * (bool(self.memory) + self.share.any() + (count > 0))
+        cost = EXTRA * (bool(self.memory) + (count > 0))
+        if self.share.any():
+            cost += EXTRA if (self.sd > 1.01 * self.floor)[self.share > 0].any() else PROPORTIONAL
         if count:
             cost -= count * np.log(share) + (count / share - count) * np.log1p(-share)
         return float(cost)

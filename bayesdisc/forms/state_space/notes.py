@@ -13,8 +13,11 @@ _NAMED = 5
 
 def noise_notes(state: PathState, kicked: Mask, table: Table, labels: Floats) -> tuple[str, ...]:
     noise, series = state.noise, state.grid.series
-    measured = np.flatnonzero(series.seen.any(0))
+    measured = np.flatnonzero(series.seen.any(0) & ~np.isin(labels, table.inputs))
     notes = [f"Measurement noise (sd): {_listed(_size(state, i, labels[i]) for i in measured)}."]
+    if series.resolution.any():
+        steps = zip(labels, series.resolution, strict=True)
+        notes.append(f"Rounded: {_listed(f'{name} to {step:.2g}' for name, step in steps if step)}.")
     if noise.memory:
         notes.append(f"The noise is correlated, with a memory of {noise.memory:.2g} in t.")
     if kicked.any():
@@ -40,9 +43,11 @@ def _size(state: PathState, i: int, name: str) -> str:
     noise, series = state.noise, state.grid.series
     if not np.isnan(series.known[series.seen[:, i], i]).any():
         return f"{name} as given"
+    exact = bool(noise.sd[i] < 1.1 * noise.floor[i])
     if noise.share[i] * np.abs(state.path[:, i]).max() > noise.sd[i] / 2:
-        return f"{name} {noise.sd[i]:.2g} and {100 * noise.share[i]:.2g}% of its value"
-    return f"{name} {'under ' * bool(noise.sd[i] < 1.01 * noise.floor[i])}{noise.sd[i]:.2g}"
+        constant = "" if exact else f"{noise.sd[i]:.2g} and "
+        return f"{name} {constant}{float(f'{100 * noise.share[i]:.2g}'):g}% of its value"
+    return f"{name} {'under ' * exact}{noise.sd[i]:.2g}"
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -9,6 +9,7 @@ from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.forms.state_space.inputs import Input, read_input
+from bayesdisc.forms.state_space.rounding import plateau, resolution
 from bayesdisc.forms.state_space.smoothing import Smooth, smooth, typical_step
 from bayesdisc.system import System
 from bayesdisc.terms import expression as ex
@@ -33,6 +34,25 @@ class Series:
     @cached_property
     def any_known(self) -> bool:
         return not np.isnan(self.known[self.seen]).all()
+
+    @cached_property
+    def resolution(self) -> Floats:
+        """(d,): the step to which each state's values are rounded, or 0."""
+        return np.array([resolution(y[~np.isnan(y)]) for y in self.y.T])
+
+    @cached_property
+    def plateau(self) -> Floats:
+        """(rows, d): the variance that rounded values gain by repeating one another's error."""
+        variance = np.zeros_like(self.y)
+        for i in np.flatnonzero(self.resolution):
+            variance[self.seen[:, i], i] = plateau(self.y[self.seen[:, i], i], self.resolution[i])
+        return variance
+
+    @cached_property
+    def one_sided(self) -> bool:
+        """Whether no state's values reach zero, as with counts and concentrations."""
+        low, high = np.fmin.reduce(self.y), np.fmax.reduce(self.y)
+        return not (low * high <= 0).any()
 
     @cached_property
     def starts(self) -> Ints:

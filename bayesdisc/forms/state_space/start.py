@@ -84,7 +84,7 @@ def first_state(
     frame = replace(frame, scale=scale, size=size, low=frame.low - 3 * sd, high=frame.high + 3 * sd)
 
     floor = np.maximum(EXACT * size, 1e-13 * np.abs(path).max(0))
-    sd = np.maximum(sd, floor)
+    sd = np.maximum(sd, np.hypot(floor, series.resolution / 12**0.5))
     variance = np.where(np.isnan(series.known), sd**2, np.maximum(series.known, floor**2))
     outliers = np.column_stack([guess.spikes for guess in guesses]) & series.seen
     inflation = max(((series.y - path) ** 2 / variance)[outliers], default=1.0)

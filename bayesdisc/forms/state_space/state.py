@@ -127,15 +127,18 @@ class PathState:
     def rows(self, columns: Ints | None = None) -> Rows:
         flow = self.frame.flow
         chosen = self._searched() if columns is None else columns
+        # Doubt that leaves no residual must count as if it did, or β would learn it away.
+        slack = self.noise.floor**2 + self.grid.plateau
 
-        def reduced(piece: Pass) -> tuple[Floats, float]:
+        def reduced(piece: Pass) -> tuple[Floats, float, float]:
             matrix = piece.matrix(flow, chosen)[0]
             factor = triangle(matrix) if len(chosen) < 3 else reduce(matrix)
-            return factor, piece.filter.log_jacobian
+            unseen = np.einsum("ni,ni,ni->", *[piece.filter.gains.root] * 2, slack[piece.nodes])
+            return factor, piece.filter.log_jacobian, unseen
 
-        factors, jacobians = zip(*self.each(reduced), strict=True)
+        factors, jacobians, unseen = zip(*self.each(reduced), strict=True)
         factor = np.vstack([*factors, np.zeros(len(chosen) + 1)])
-        factor[-1, -1] = self.noise.unseen
+        factor[-1, -1] = np.sqrt(sum(unseen))
         if len(factors) > 1:
             factor = triangle(factor)
         if not np.isfinite(factor).all():
