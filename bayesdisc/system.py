@@ -20,10 +20,11 @@ class Equation:
     left: Expr  # a variable such as x_t or q_tt; ZERO for an implicit equation
     terms: tuple[Term, ...]
     fixed: tuple[tuple[Term, float], ...] = ()
+    number: int = field(default=1, compare=False)  # names an implicit equation
 
     @property
     def label(self) -> str:
-        return self.left.label or "0"
+        return self.left.label or ("0" if self.number == 1 else f"0 ({self.number})")
 
     @property
     def known(self) -> Expr:
@@ -99,9 +100,12 @@ class System:
         terms = [_term(term) for term in saved["terms"]]
         equations = tuple(
             Equation(
-                _expr(left), tuple(terms[i] for i in places), tuple((_term(t), w) for t, w in fixed)
+                _expr(left),
+                tuple(terms[i] for i in places),
+                tuple((_term(t), w) for t, w in fixed),
+                number,
             )
-            for left, places, fixed in saved["equations"]
+            for number, (left, places, fixed) in enumerate(saved["equations"], 1)
         )
         return cls(
             Scope(*map(tuple, saved["scope"])),

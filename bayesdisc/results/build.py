@@ -100,7 +100,7 @@ def _draws(system: System, posterior: Posterior, record: Record) -> xr.Dataset:
     if not minor.any():
         coordinates["minor_weight"] = variables.pop("minor_weight")
     if "end_state" in variables and "state" in variables["end_state"][0]:
-        coordinates["state"] = np.array([state.label for state in system.states])
+        coordinates["state"] = record.fit["state"][1]
     return xr.Dataset(variables, draw_coordinates(weights) | coordinates)
 
 

@@ -64,7 +64,7 @@ def answer(
     system: System,
     posterior: Posterior,
     record: Record,
-    predictor: Callable[[Ints], Predictor],
+    predictor: Callable[[Ints], Predictor] | None,
     rng: np.random.Generator,
     groups: dict[str, xr.Dataset],
     **settings: Any,
@@ -77,7 +77,7 @@ def answer(
         record = replace(record, notes=record.notes + notes)
     size = groups["observed_data"].variables["y"].size if "observed_data" in groups else 0
     draws = posterior.beta[..., 0].size
-    if draws > 1 and 0 < size <= min(UNASKED, MAX_CELLS // (2 * draws)):
+    if predictor and draws > 1 and 0 < size <= min(UNASKED, MAX_CELLS // (2 * draws)):
         columns = np.flatnonzero(posterior.weights.any((0, 1)))
         weights, observed = posterior.weights[..., columns], groups["observed_data"]
         groups |= prediction_groups(predictor(columns), observed, weights, posterior.beta, rng)

@@ -13,8 +13,8 @@ from bayesdisc.errors import InputError
 from bayesdisc.forms.base import Form
 from bayesdisc.forms.pointwise import Pointwise
 from bayesdisc.forms.state_space.form import StateSpace
-from bayesdisc.forms.weak.axis import points_for
 from bayesdisc.forms.weak.form import Weak
+from bayesdisc.forms.weak.windows import highest_order
 from bayesdisc.specification import Libraries, Names, Specification, specify
 from bayesdisc.system import System
 from bayesdisc.terms.derivatives import field_libraries
@@ -59,14 +59,9 @@ def ask(
         raise InputError(
             f"Expected `form` to be StateSpace(), Weak() or Pointwise(), but got {form!r}."
         )
-    data = load(data)
-    options: dict[str, Any] = {"time": time, "run": run, "states": states, "inputs": inputs}
-    record: Table | Field
-    if is_field(data, run) or (_is_lazy(data) and not isinstance(form, Pointwise)):
-        record = read_field(data, noise=noise, **options)
+    record = read(data, form, time=time, run=run, states=states, inputs=inputs, noise=noise)
+    if isinstance(record, Field):
         form = _field_form(form)
-    else:
-        record = read_table(data, noise=noise, **options)
     specification = specify(record, library, targets, assume, units, constants)
     if isinstance(record, Table):
         record = specification.redundancy.applied(record)
@@ -75,6 +70,13 @@ def ask(
     libraries = _default_libraries(record, specification) if library is None else [library]
     notes = record.notes + specification.notes(libraries[0])
     return Question(record, specification, libraries, form, notes, specification.ambiguities)
+
+
+def read(data: Any, form: Form | None, **options: Any) -> Table | Field:
+    data = load(data)
+    if is_field(data, options["run"]) or (_is_lazy(data) and not isinstance(form, Pointwise)):
+        return read_field(data, **options)
+    return read_table(data, **options)
 
 
 def _is_lazy(data: Any) -> bool:
@@ -96,6 +98,5 @@ def _field_form(form: Form | None) -> Form:
 def _default_libraries(record: Table | Field, specification: Specification) -> list[Libraries]:
     if isinstance(record, Table) or len(record.axes) == 1:
         return list(specification.default_libraries())
-    points = max(min(grid.shape[2:]) for grid in record.grids)
-    highest = max(order for order in range(1, 5) if order == 1 or points_for(4, order) <= points)
-    return list(field_libraries(specification.scope, specification.variables, highest))
+    scope, highest = specification.scope, highest_order(record)
+    return list(field_libraries(scope, specification.variables, highest))

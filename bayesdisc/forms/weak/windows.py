@@ -122,6 +122,12 @@ class Windows:
         return combined(held + [part for parts in rest for part in parts]).reduced()
 
 
+def highest_order(field: Field) -> int:
+    """Of the derivatives in space that the grid can bear."""
+    points = max(min(grid.shape[2:]) for grid in field.grids)
+    return max(order for order in range(1, 5) if order == 1 or points_for(4, order) <= points)
+
+
 def _reduced(plan: Plan, question: Question, piece: Piece) -> list[Whitened]:
     """A small factor for the piece, or none if it has no windows."""
     parts = [
