@@ -9,10 +9,11 @@ from bayesdisc.arrays import Floats
 from bayesdisc.errors import InputError
 
 FEWEST_ROWS, MOST_COLUMNS = 4, 20_000
+_SMALLEST, _LARGEST = 1e-140, 1e140  # beyond these, sums of squares leave the range of floats
 
 
-def read_design(Phi: Any, eta: Any) -> tuple[Floats, Floats, tuple[str, ...]]:
-    """Φ (rows, terms), η (rows,) and the terms' labels."""
+def read_design(Phi: Any, eta: Any) -> tuple[Floats, Floats, Floats | None, tuple[str, ...]]:
+    """Φ (rows, terms), η (rows,), their `gram_matrix` and the terms' labels."""
     design, target = _numbers(Phi, "Phi"), _numbers(eta, "eta")
     design = design[:, None] if design.ndim == 1 else design
     target = target[:, 0] if target.shape[1:] == (1,) else target
@@ -38,9 +39,21 @@ def read_design(Phi: Any, eta: Any) -> tuple[Floats, Floats, tuple[str, ...]]:
             "Expected Phi and eta to have the same index, but they differ. Align them, or pass "
             "eta.to_numpy() to pair the rows by position."
         )
-    _check_finite(design, [f"column {label!r} of Phi" for label in labels])
-    _check_finite(target[:, None], ["eta"])
-    return design, target, labels
+    with np.errstate(all="ignore"):
+        gram = gram_matrix(design, target)
+    # Its diagonal vouches for the values, which saves a pass over them.
+    if gram is None or not all(_SMALLEST**2 < size < _LARGEST**2 for size in gram.diagonal()):
+        _check_sizes(design, [f"column {label!r} of Phi" for label in labels])
+        _check_sizes(target[:, None], ["eta"])
+    return design, target, gram, labels
+
+
+def gram_matrix(design: Floats, target: Floats) -> Floats | None:
+    """Of [Φ | η], without copying Φ. None where it would be singular for want of rows."""
+    if len(design) <= design.shape[1]:
+        return None
+    cross = target @ design
+    return np.block([[design.T @ design, cross[:, None]], [cross, target @ target]])
 
 
 def _numbers(values: Any, name: str) -> Floats:
@@ -54,13 +67,12 @@ def _numbers(values: Any, name: str) -> Floats:
         ) from None
 
 
-def _check_finite(values: Floats, names: list[str]) -> None:
-    flat = values.ravel("K")
-    with np.errstate(all="ignore"):
-        if np.isfinite(flat @ flat):
-            return
-    row, column = np.argwhere(~(np.abs(values) < 1e140))[0]
-    raise InputError(
-        f"Expected finite numbers below 1e140, but row {row} of {names[column]} is "
-        f"{values[row, column]}. Drop that row, or rescale the column."
-    )
+def _check_sizes(values: Floats, names: list[str]) -> None:
+    sizes = np.abs(values).max(0)
+    for column in np.flatnonzero(~(sizes < _LARGEST) | ((sizes > 0) & (sizes < _SMALLEST))):
+        row = np.abs(values[:, column]).argmax()
+        raise InputError(
+            f"Expected finite numbers, in each column the largest between {_SMALLEST} and "
+            f"{_LARGEST} in size, but row {row} of {names[column]} is {values[row, column]}. "
+            "Drop that row, or rescale the column."
+        )

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
+from bayesdisc.data.design import gram_matrix
 from bayesdisc.inference.rows import Rows, cholesky_if_safe, natural_scale, triangle
 
 ROUNDING = 1e-13  # of the left side: no fit is taken to be closer
@@ -26,13 +27,11 @@ class FixedRows:
         columns: Ints,
         candidates: int,
         log_jacobian: float = 0.0,
+        gram: Floats | None = None,
     ) -> Self:
         """η = Φw + ε with unknown noise. Φ is not copied where its Gram matrix will do."""
-        factor = None
-        if len(design) > len(columns):
-            cross = target @ design
-            gram = np.block([[design.T @ design, cross[:, None]], [cross, target @ target]])
-            factor = cholesky_if_safe(gram)
+        gram = gram_matrix(design, target) if gram is None else gram
+        factor = None if gram is None else cholesky_if_safe(gram)
         if factor is None:
             factor = triangle(np.column_stack([design, target]))
         sizes = np.linalg.norm(factor, axis=0)

@@ -30,17 +30,18 @@ def regress(
     `Phi` is an array (rows, terms), whose terms are named "0", "1", ..., or a DataFrame.
     The result has one equation, "eta". The other options are those of `discover`.
     """
-    design, target, labels = read_design(Phi, eta)
+    design, target, gram, labels = read_design(Phi, eta)
     method, draws = check_method(method, draws, len(labels))
     rng = generator(seed)
     terms = tuple(Term(label, ex.variable(label)) for label in labels)
     system = System(Scope(labels), (Equation(ex.variable("eta"), terms),))
-    form, data = Given(), FixedRows.of(design, target, np.arange(len(terms)), len(terms))
+    data = FixedRows.of(design, target, np.arange(len(terms)), len(terms), gram=gram)
+    form = Given()
     with one_blas_thread():
         posterior, record = infer(system, fitting.fit(data, system, form), method, draws, rng)
     # The columns in no draw are never needed again, and are most of a large design.
     used = np.flatnonzero(posterior.weights.any((0, 1)))
-    kept = {"design": (("observation", "used"), design.take(used, 1)), "used": (("used",), used)}
+    kept = {"design": (("observation", "used"), design[:, used]), "used": (("used",), used)}
     fit = {name: values for name, (_, values) in kept.items()}
     return answer(
         system,
