@@ -64,7 +64,7 @@ def equations(result: Result) -> Equations:
     saved = settings(result)
     if saved["kind"] == "estimate":
         lines, remarks = parameter_equations(result)
-        return Equations(lines, (*remarks, *_notes(saved)), tuple(saved["parameters"]))
+        return Equations(lines, (*remarks, *_notes(result)), tuple(saved["parameters"]))
     system, estimates = stored.system(result), group(result, "estimates")
     mean, sd = estimates["model_mean"].values[0], estimates["model_sd"].values[0]
     remarks = []
@@ -75,13 +75,13 @@ def equations(result: Result) -> Equations:
     elif (sd > 0).any():
         remarks.append("± is one sd.")
     order = system.scope.constants + system.scope.names
-    return Equations(model_equations(system, mean, sd), (*remarks, *_notes(saved)), order)
+    return Equations(model_equations(system, mean, sd), (*remarks, *_notes(result)), order)
 
 
-def _notes(saved: dict[str, Any]) -> list[str]:
-    remarks = []
-    if data := saved.get("table") or saved.get("field"):
-        remarks += _time(Clock(**data["clock"]))
+def _notes(result: Result) -> list[str]:
+    saved, remarks = settings(result), []
+    if (clock := stored.clock(result)) and clock != Clock():
+        remarks.append(f"In the equations, t is {clock.label}.")
     remarks += saved["notes"]
     remarks += [f"MisfitWarning: {text}" for text in saved["misfits"]]
     remarks += [f"AmbiguityWarning: {text}" for text in saved["ambiguities"]]
@@ -90,12 +90,6 @@ def _notes(saved: dict[str, Any]) -> list[str]:
 
 def percent(chance: float) -> str:
     return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
-
-
-def _time(clock: Clock) -> list[str]:
-    return (
-        [] if clock.column == "t" and not clock.unit else [f"In the equations, t is {clock.label}."]
-    )
 
 
 def _doubts(system: System, probability: Floats, selected: Floats) -> list[str]:

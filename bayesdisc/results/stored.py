@@ -24,6 +24,13 @@ def data(result: Result) -> Table | Field:
     return field(result) if "field" in settings(result) else table(result)
 
 
+def clock(result: Result) -> Clock | None:
+    """None for a result whose data had no time."""
+    saved = settings(result)
+    data = saved.get("table") or saved.get("field")
+    return Clock(**data["clock"]) if data else None
+
+
 def field(result: Result) -> Field:
     """Of a large field, a result keeps only an excerpt."""
     saved, data = settings(result)["field"], group(result, "measurements")

@@ -65,7 +65,8 @@ def parse(text: str, scope: Scope) -> Expr:
             f"Expected a term of at most {MAX_LENGTH} characters, but {text[:30]!r}... has "
             f"{len(text)}. Split it into several terms."
         )
-    return scope.lookup(text.strip()) or _Parser(text, scope).whole()
+    named = scope.lookup(text.strip())
+    return named if named and len(named.axes) <= MAX_ORDER else _Parser(text, scope).whole()
 
 
 def _nodes(expr: Expr) -> list[Expr]:

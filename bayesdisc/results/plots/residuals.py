@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bayesdisc.data.table import Clock
-from bayesdisc.results.container import Result, settings
+from bayesdisc.results import stored
+from bayesdisc.results.container import Result
 from bayesdisc.results.plots.style import (
     BLUE,
     GREY,
@@ -30,7 +30,7 @@ def plot_residuals(result: Result) -> Figure:
     If only noise is left, the red local means and the correlations stay in their grey 95% bands.
     The state-space form shows one-step errors in sds, since its path bends to follow the data.
     """
-    rows, saved = residual_table(result), settings(result)
+    rows, clock = residual_table(result), stored.clock(result)
     kind = "innovation" if "innovation" in rows else "residual"
     label = "one-step error / sd" if kind == "innovation" else "residual"
     quantities = list(rows.dropna(subset=kind).groupby("quantity", sort=False))
@@ -42,8 +42,7 @@ def plot_residuals(result: Result) -> Figure:
         _autocorrelation(row[2], own[kind], own["run"])
         row[0].set_ylabel(plain(f"{name}: {label}" if name else label))
         row[1].set_xlabel(plain(f"fitted {name}"))
-    data = saved.get("table") or saved.get("field")
-    axes[-3].set_xlabel(time_label(Clock(**data["clock"])) if data and "t" in rows else "row")
+    axes[-3].set_xlabel(time_label(clock) if clock and "t" in rows else "row")
     axes[-1].set_xlabel("lag, in rows")
     first(figure, len(shown), len(quantities), "quantities")
     return figure
