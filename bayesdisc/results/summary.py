@@ -8,6 +8,7 @@ from bayesdisc.results import stored
 from bayesdisc.results.container import Result, group, settings
 from bayesdisc.results.fitted import model_equations, weight_unit, weights_have_units
 from bayesdisc.results.parameters import parameter_table
+from bayesdisc.results.relations import relation_table
 from bayesdisc.terms.dimensions import unit_text
 
 
@@ -45,7 +46,12 @@ def candidates(result: Result) -> pd.DataFrame:
     """Rival models: the best, then the most probable others.
 
     `error_bar` is Zhang and Lin's (3.13), the sum of (sd / mean)², over all the equations.
+
+    For an implicit result each row is one relation, as in their table 1: `law` is the equation that
+    it stands for, `pivots` the terms from which it was found, and each further column a weight.
     """
+    if settings(result)["kind"] == "implicit":
+        return relation_table(result)
     system, estimates = stored.system(result), group(result, "estimates")
     models = zip(estimates["model_mean"].values, estimates["model_sd"].values, strict=True)
     return pd.DataFrame(

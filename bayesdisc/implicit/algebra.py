@@ -1,0 +1,107 @@
+"""What can be said of terms without any data."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from bayesdisc.arrays import Ints, Mask
+from bayesdisc.terms import expression as ex
+from bayesdisc.terms.expression import Expr
+from bayesdisc.terms.library import Term
+from bayesdisc.terms.parser import Scope, parse
+from bayesdisc.terms.program import evaluate
+from bayesdisc.terms.spelling import spell
+
+
+@lru_cache(maxsize=1 << 14)
+def powers(term: Expr) -> dict[Expr, float]:
+    """A term's factors with their exponents, numbers aside."""
+    factors = map(ex.split_power, ex.parts(term, "product"))
+    return {base: exponent for base, exponent in factors if base.op != "number"}
+
+
+def divided(term: Expr, factor: Expr) -> Expr:
+    return ex.multiply(term, ex.power(factor, ex.number(-1)))
+
+
+def common_factor(terms: Sequence[Expr]) -> Expr:
+    """What all the terms are multiples of: 1, if nothing."""
+    least = {base: min(powers(term).get(base, 0.0) for term in terms) for base in powers(terms[0])}
+    return ex.multiply(*(ex.power(base, ex.number(n)) for base, n in least.items() if n > 0))
+
+
+def cancelled(relation: Sequence[Term], terms: Sequence[Term], scope: Scope) -> tuple[Term, ...]:
+    """Those of the `terms` that are multiples of the relation's common factor, without it."""
+    factor = common_factor([term.expr for term in relation])
+    if factor == ex.ONE:
+        return tuple(terms)
+    # Labels keep the names of constants, where expressions have their values.
+    written = common_factor([parse(term.label, scope) for term in relation])
+    order = (*scope.constants, *scope.names)
+    return tuple(
+        Term(spell(divided(parse(label, scope), written), order), divided(expr, factor))
+        for label, expr in terms
+        if common_factor([factor, expr]) == factor
+    )
+
+
+def includes(terms: Sequence[Expr], part: Sequence[Expr]) -> bool:
+    """Whether the terms hold all of `part`, as it is or times some factor."""
+    factors = (divided(term, part[0]) for term in terms)
+    return any(all(ex.multiply(factor, one) in terms for one in part) for factor in factors)
+
+
+@lru_cache(maxsize=64)
+def quotients(terms: tuple[Expr, ...]) -> Ints:
+    """(factors, terms): the place of each term over each of its factors, or -1 if it has none."""
+    place = {term: j for j, term in enumerate(terms)}
+    factors = dict.fromkeys(base for term in terms for base in powers(term))
+    table = [
+        [
+            place.get(divided(term, base), -1) if powers(term).get(base, 0) >= 1 else -1
+            for term in terms
+        ]
+        for base in factors
+    ]
+    return np.array(table, np.intp).reshape(len(factors), len(terms))
+
+
+@lru_cache(maxsize=64)
+def identities(terms: tuple[Expr, ...]) -> Mask:
+    """The terms that equal a sum of earlier ones for any data, as cos(x)^2 does 1 - sin(x)^2."""
+    repeated = np.zeros(len(terms), bool)
+    plain = [base.op == "variable" for term in terms for base in powers(term)]
+    if all(plain) and len({ex.split_number(term)[1] for term in terms} - {ex.ZERO}) == len(terms):
+        return repeated
+    variables = sorted(frozenset().union(*map(ex.variables, terms)) | {ex.TIME})
+    # Values of all sizes and both signs, as a term may be defined on few of them.
+    rng, shape = np.random.default_rng(0), (len(variables), 40 * len(terms) + 400)
+    points = rng.normal(0.5, 1, shape) * rng.choice([0.5, 1, 1, 3], shape[1])
+    columns = evaluate(terms, dict(zip(variables, points, strict=True)))
+    finite = np.abs(columns) < 1e100
+    judged = np.flatnonzero(finite.mean(1) > 0.2)
+    columns = columns[judged][:, finite[judged].all(0)]
+    if columns.shape[1] <= len(judged):
+        return repeated
+    columns /= np.abs(columns).max(0, initial=0) + 1e-300
+    basis = columns[:0]
+    for j, column in zip(judged, columns, strict=True):
+        rest = column - basis @ column @ basis
+        rest -= basis @ rest @ basis
+        repeated[j] = np.linalg.norm(rest) <= 1e-11 * np.linalg.norm(column)
+        if not repeated[j]:
+            basis = np.vstack([basis, rest / np.linalg.norm(rest)])
+    return repeated
+
+
+def time_order(term: Expr) -> int:
+    """The highest derivative in time that a term holds."""
+    return max((v.axes.count("t") for v in ex.variables(term)), default=0)
+
+
+def is_derivative_of(jet: Expr, other: Expr) -> bool:
+    """Whether a variable is the other, or a derivative of it."""
+    return jet.name == other.name and all(
+        jet.axes.count(axis) >= other.axes.count(axis) for axis in other.axes
+    )

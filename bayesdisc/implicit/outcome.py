@@ -1,0 +1,118 @@
+"""Decide which laws a result states, and what it must say about them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesdisc.forms.pointwise import Pointwise
+from bayesdisc.forms.weak.form import Weak
+from bayesdisc.implicit import algebra
+from bayesdisc.implicit.growth import find_laws
+from bayesdisc.implicit.laws import Hunt, Law
+from bayesdisc.implicit.pivots import SMALL_ERROR_BAR, by_error_bar
+from bayesdisc.implicit.problem import Problem
+from bayesdisc.implicit.verdict import Listed, Verdict, verdict_on
+from bayesdisc.terms import expression as ex
+
+_FAR, _VAGUE = 0.15, 0.1  # past this miss or this error bar, a relation that misfits is not shown
+_CONTESTED, _DOUBTED = 0.1, 0.35  # the probability of unlike rivals, or of all, that is warned of
+
+
+@dataclass(frozen=True)
+class Outcome:
+    form: Weak | Pointwise
+    verdicts: list[Verdict]  # the best first; none if nothing was found
+    dynamic: list[int] = field(default_factory=list)  # those that give a state's derivative
+    rejected: list[Listed] = field(default_factory=list)  # the closest, if nothing was found
+    misfits: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def by_evidence(problem: Problem) -> Outcome:
+    findings, tried = find_laws(problem)
+    laws = sorted([*findings.laws.values(), *findings.further], key=_merit, reverse=True)
+    pairs = [(law, verdict_on(law)) for law in laws]
+    good = [pair for pair in pairs if pair[0].ranking.close]
+    # A library without time derivatives does not claim that every state has a law.
+    bad = [p for p in pairs if not p[0].ranking.close and (not good or "t" in p[0].leader.axes)]
+    near = [p for p in bad if p[0].ranking.miss < _FAR and p[1].listed[0].error_bar < _VAGUE]
+    shown = good + (near or bad[: problem.library is not None and not good])
+    lacking = [law.leader.name for law, _ in bad]
+    if problem.library is None:
+        lacking = [s for s in problem.states if s in lacking or s not in findings.laws]
+    misfits = ()
+    if lacking or not good:
+        subject = f" for {', '.join(lacking)}" if good else ""
+        text = (
+            f"Nothing found{subject}: no relation {_limit(problem, tried)} fits within the noise."
+        )
+        if len(shown) > len(good):
+            excess = max(law.ranking.excess for law, _ in shown[len(good) :])
+            text += (
+                f" The closest is shown, but it leaves {excess:,.1f} times the variance of white "
+                "noise: the library may lack a term, or the noise may be correlated."
+            )
+        misfits = (text,)
+    drivers = {id(law) for law in findings.laws.values() if "t" in law.leader.axes}
+    return Outcome(
+        problem.form_for(shown[0][0].terms if shown else ()),
+        [verdict for _, verdict in shown],
+        [i for i, (law, _) in enumerate(shown) if id(law) in drivers],
+        bad[0][1].listed if bad and not shown else [],
+        misfits,
+        _notes(problem, tried),
+    )
+
+
+def _merit(law: Law) -> float:
+    """Its score, without the part that only reflects how this law's own noise fell."""
+    ranking = law.ranking
+    level = ranking.scatter.variance(ranking.best) * ranking.scatter.count / ranking.source.count
+    return round(float(ranking.scores[0] + 0.5 * ranking.scatter.count * np.log(level)), 4)
+
+
+def by_threshold(problem: Problem, threshold: float) -> Outcome:
+    verdicts, tried = by_error_bar(problem, threshold)
+    misfits = ()
+    if not verdicts or (
+        problem.library is None and verdicts[0].listed[0].error_bar >= SMALL_ERROR_BAR
+    ):
+        misfits = (
+            f"Nothing found: no relation {_limit(problem, tried)} has an error bar under "
+            f"{SMALL_ERROR_BAR:g}." + " The one with the least is shown." * bool(verdicts),
+        )
+    drivers = {v.leader.name: i for i, v in enumerate(verdicts) if "t" in v.leader.axes}
+    form = problem.form_for(tried[-1].terms if tried else ())
+    return Outcome(form, verdicts, sorted(drivers.values()), [], misfits, _notes(problem, tried))
+
+
+def _limit(problem: Problem, tried: list[Hunt]) -> str:
+    if problem.library is not None or not tried:
+        return "in the library"
+    exprs = {term.expr for hunt in tried for term in hunt.terms}
+    degree, order = max(map(ex.degree, exprs)), max(map(algebra.time_order, exprs))
+    return f"up to degree {degree} and order {order} in time (the limit; pass a library to go on)"
+
+
+def _notes(problem: Problem, tried: list[Hunt]) -> tuple[str, ...]:
+    notes = [f"{name} is constant at {value:.6g}." for name, value in problem.constant.items()]
+    if problem.unused:
+        notes.append(f"Left out {', '.join(problem.unused)}: nothing shows there but noise.")
+    if tried:
+        hunt = tried[-1]
+        kept = {j for group in hunt.groups for j in hunt.distinct(group)}
+        if repeated := [term.label for j, term in enumerate(hunt.terms) if j not in kept]:
+            notes.append(
+                f"Left out {', '.join(repeated)}: zero, or a sum of earlier terms for any data."
+            )
+        notes += hunt.source.notes
+    return tuple(notes)
+
+
+def contender(verdict: Verdict) -> Listed | None:
+    """The most probable rival, if the rivals are too probable to pass over in silence."""
+    best, *rivals = verdict.listed
+    unlike = [row for row in rivals if not set(row.exprs) > set(best.exprs)]
+    if sum(row.probability for row in unlike) > _CONTESTED:
+        return unlike[0]
+    return rivals[0] if rivals and best.probability < 1 - _DOUBTED else None

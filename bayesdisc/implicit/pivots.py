@@ -1,0 +1,112 @@
+"""Zhang and Lin's procedure: fix each weight at 1 in turn, and rank by the error bar (3.13)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints
+from bayesdisc.implicit import algebra
+from bayesdisc.implicit.growth import hunts
+from bayesdisc.implicit.laws import Hunt, lacks
+from bayesdisc.implicit.problem import Problem
+from bayesdisc.implicit.rows import SeriesRows
+from bayesdisc.implicit.verdict import Listed, Verdict, regression_rows
+from bayesdisc.inference.gaussian import Gaussian
+from bayesdisc.inference.relevance import threshold_regression
+from bayesdisc.inference.rows import triangle
+from bayesdisc.terms import expression as ex
+from bayesdisc.terms.expression import Expr
+
+SMALL_ERROR_BAR = 1e-4  # the paper's: at this, a law is found
+
+
+class _Result(NamedTuple):
+    listed: Listed
+    columns: Floats  # (rows, places + 1): the other terms, and the pivot with its sign changed
+    places: Ints
+    model: Gaussian
+
+
+def by_error_bar(problem: Problem, threshold: float) -> tuple[list[Verdict], list[Hunt]]:
+    """The laws of the first library that has any, or else the best relation of all."""
+    closest: list[Verdict] = []
+    tried = []
+    for hunt in hunts(problem, problem.stages(paper=True)):
+        tried.append(hunt)
+        found: list[Verdict] = []
+        while verdict := _table(problem, hunt, threshold, [law.leader for law in found]):
+            error_bar = verdict.listed[0].error_bar
+            if error_bar >= SMALL_ERROR_BAR:
+                if not closest or error_bar < closest[0].listed[0].error_bar:
+                    closest = [verdict]
+                break
+            found.append(verdict)
+        if found:
+            return found, tried
+    return closest, tried
+
+
+def _table(problem: Problem, hunt: Hunt, threshold: float, gone: list[Expr]) -> Verdict | None:
+    """Every pivot's relation, among the terms that lack the leaders of earlier laws."""
+    results = []
+    for group in hunt.groups:
+        places = hunt.distinct(np.array([j for j in group if lacks(hunt.terms[j].expr, gone)], int))
+        columns = (
+            _columns(hunt, lambda expr: lacks(expr, gone), places) if len(places) > 1 else None
+        )
+        if columns is not None:
+            results += _from_each_pivot(problem, hunt, places, columns, threshold)
+    results.sort(key=lambda result: result.listed.error_bar)
+    listed: dict[frozenset[Expr], Listed] = {}
+    for row in (result.listed for result in results):
+        key = frozenset(ex.split_number(expr)[1] for expr in row.exprs)
+        first = listed.get(key)
+        listed[key] = first._replace(pivots=first.pivots + row.pivots) if first else row
+    if not results:
+        return None
+
+    row, columns, places, model = results[0]
+    terms = tuple(hunt.terms[j] for j in places)
+    if row.terms != tuple(terms[j] for j in model.places):  # a common factor was divided out
+        columns, places = columns[:, np.append(model.places, -1)], places[model.places]
+        terms, model = row.terms, replace(model, places=np.arange(len(places)))
+    sizes = np.linalg.norm(columns, axis=0)
+    rows = regression_rows(columns, len(columns), sizes[:-1], sizes[-1])
+    leader = hunt.leader(row.exprs, max(map(algebra.time_order, row.exprs)))
+    return Verdict(list(listed.values()), terms, rows, columns, [model], np.ones(1), leader)
+
+
+def _columns(hunt: Hunt, allowed: Callable[[Expr], bool], places: Ints) -> Floats | None:
+    """Samples as they are; windows under the whitening of the relation with most evidence."""
+    source = hunt.source
+    if isinstance(source, SeriesRows) and not source.reach:
+        return source.columns[:, places]
+    law = hunt.best(max(algebra.time_order(hunt.terms[j].expr) for j in places), allowed, True)
+    if law is None:
+        return None
+    best = law.ranking.best
+    return source.whitened(best.places, best.weights / source.sizes[best.places], places)[0]
+
+
+def _from_each_pivot(
+    problem: Problem, hunt: Hunt, places: Ints, columns: Floats, threshold: float
+) -> list[_Result]:
+    factor, sizes, results = triangle(columns), np.linalg.norm(columns, axis=0), []
+    for pivot in range(len(places)):
+        order = np.append(np.delete(np.arange(len(places)), pivot), pivot)
+        signs = np.where(order == pivot, -1.0, 1.0)
+        rows = regression_rows(
+            factor[:, order] * signs, len(columns), sizes[order[:-1]], sizes[pivot]
+        )
+        model = threshold_regression(rows, threshold).posterior
+        hunt.tick()
+        terms = [hunt.terms[j] for j in places[[pivot, *order[model.places]]]]
+        if len(terms) > 1:
+            first, *rest = algebra.cancelled(terms, terms, problem.scope)
+            sd = np.linalg.norm(model.root, axis=1)
+            row = Listed(first, tuple(rest), model.mean, sd, np.nan, (terms[0].label,))
+            if any(v.name in hunt.states for expr in row.exprs for v in ex.variables(expr)):
+                results.append(_Result(row, columns[:, order] * signs, places[order[:-1]], model))
+    return results

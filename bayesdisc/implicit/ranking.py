@@ -1,0 +1,127 @@
+"""Score rival relations by their evidence, and judge whether the best of them fits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints, Mask
+from bayesdisc.implicit.relation import Relation
+from bayesdisc.implicit.rows import FINEST, Source
+from bayesdisc.inference.prior import PARSIMONY, spread
+
+NEAR = 1e-3  # on clean data, a miss below this may be the simulation's own error
+_LOOSE = 0.2  # where the noise is not known, a larger miss is taken for misfit
+_REFUND = PARSIMONY - 1.5  # per term, from the score that chooses to the log probability
+_POLE = 8.0  # nats for a rate that is infinite somewhere among the data
+_TRUST = 30.0  # the measured noise level counts as so many rows
+_SYSTEMATIC = 16.0  # errors that are not noise inform like so many rows, however many there are
+
+
+class Choices(NamedTuple):
+    """The terms that a search may use, and what it knows of each."""
+
+    places: Ints  # among the source's terms, rising
+    cost: Floats  # minus the log prior odds that the term is present
+    degree: Ints
+    leads: Mask  # a relation needs one of these
+    quotients: Ints  # (factors, terms): the choice that is left without the factor, or -1
+    slopes: Floats  # (terms, points): the derivative by the leader, or NaN where it is not known
+    guide: Ints  # a few simple ones, whose sum has noise like that of any relation
+
+
+class Scatter(NamedTuple):
+    """A model of the residuals, under which the log likelihood is -count/2 log(χ² + offset)."""
+
+    count: float
+    offset: float
+
+    @classmethod
+    def of(cls, source: Source, systematic: bool) -> "Scatter":
+        floor = source.count * (FINEST / source.quality.share) ** 2
+        if systematic:
+            return cls(min(source.count, _SYSTEMATIC), floor)
+        if source.quality.trusted:
+            return cls(source.count + _TRUST, _TRUST)
+        return cls(source.count, floor)
+
+    def freedom(self, relation: Relation) -> float:
+        return max(self.count - len(relation.places) + 1, 3.0)
+
+    def variance(self, relation: Relation) -> float:
+        """Of the noise, as a multiple of what was measured."""
+        return (relation.chi2 + self.offset) / self.freedom(relation)
+
+
+def score(source: Source, choices: Choices, scatter: Scatter, relation: Relation) -> float:
+    """The log evidence and prior, less a cost per term that stands in for the paper's threshold."""
+    local = choices.places.searchsorted(relation.places)
+    noise, size = scatter.variance(relation), len(local)
+    prior = np.log(spread(relation.weights, noise * (relation.root**2).sum(1))).sum()
+    occam = relation.log_volume + 0.5 * ((size - 1) * np.log(noise) - prior)
+    fit = -0.5 * scatter.count * np.log((relation.chi2 + scatter.offset) / source.count)
+    slope = relation.weights / source.sizes[relation.places] @ choices.slopes[local]
+    low, high = slope.min(), slope.max()
+    pole = _POLE * (min(-low, high) > 0.01 * (high - low))
+    return float(fit + occam - pole - choices.cost[local].sum() - PARSIMONY * size)
+
+
+def tolerance(rows: int) -> float:
+    """Chance seldom gives a larger χ² per row, with an error in the measured noise allowed for."""
+    return float(1.3 + 5 * np.sqrt(2 / rows))
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Rival relations, the best first."""
+
+    source: Source
+    choices: Choices
+    scatter: Scatter
+    relations: list[Relation]
+    scores: Floats
+
+    @classmethod
+    def of(
+        cls, source: Source, choices: Choices, scatter: Scatter, relations: list[Relation]
+    ) -> "Ranking":
+        scores = np.array([score(source, choices, scatter, relation) for relation in relations])
+        order = np.argsort(-scores.round(4), kind="stable")
+        return cls(source, choices, scatter, [relations[i] for i in order], scores[order])
+
+    @property
+    def best(self) -> Relation:
+        return self.relations[0]
+
+    @cached_property
+    def probability(self) -> Floats:
+        odds = self.scores + _REFUND * np.array([len(r.places) for r in self.relations])
+        odds = np.exp(odds - odds.max())
+        return odds / odds.sum()
+
+    @property
+    def excess(self) -> float:
+        """The best relation's χ², as a multiple of what the measured noise would give."""
+        return self.best.chi2 / (self.source.count - len(self.best.places) + 1)
+
+    @property
+    def miss(self) -> float:
+        """The noise that the best relation needs, as a share of the variables' spread."""
+        return float(np.sqrt(self.excess) * self.source.quality.share)
+
+    @property
+    def fits(self) -> bool:
+        within = self.excess < tolerance(self.source.count) or self.miss < 10 * FINEST
+        return within and (self.source.quality.trusted or self.miss < _LOOSE)
+
+    @property
+    def close(self) -> bool:
+        """Whether it may be the law, although a larger library could do better."""
+        return self.fits or (self.source.quality.clean and self.miss < NEAR)
+
+    def beats(self, other: "Ranking") -> bool:
+        """Whether it is to replace an earlier library's. Noise is no fair judge between rows."""
+        if self.source.quality.clean or not self.fits:
+            return bool(self.scores[0] > other.scores[0])
+        return True

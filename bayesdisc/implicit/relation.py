@@ -1,0 +1,89 @@
+"""Fit one relation: the weights that the least noise can reconcile with the data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints, kernel
+from bayesdisc.implicit.rows import Source
+
+_STEPS, _SETTLED = 12, 0.02  # Gauss-Newton: at most so many, until χ² would gain less than this
+
+
+class Relation(NamedTuple):
+    """Weights are for terms of unit size, and the largest is 1."""
+
+    places: Ints  # (terms,), rising
+    weights: Floats
+    root: Floats  # (terms, terms): root @ root.T is the covariance, if the noise is as measured
+    chi2: float
+    log_volume: float  # half the log determinant of that covariance, without the fixed weight
+    persistence: float  # the correlation of each residual with the next
+
+
+def fit_relation(source: Source, places: Ints, weights: Floats, ceiling: float) -> Relation | None:
+    """From a first guess; None if χ² will not get below the `ceiling`.
+
+    χ² does not change with the scale of the weights, so they cannot shrink to 0, and it is the same
+    whichever of them is fixed.
+    """
+    sizes, best, share = source.sizes[places], None, 1.0
+    for _ in range(_STEPS):
+        pivot = int(np.abs(weights).argmax())
+        weights = weights / weights[pivot]
+        matrix = source.corrected(places, weights / sizes, places)
+        change, root, chi2, gain, log_volume, persistence = _step(matrix, sizes, pivot)
+        if best is None and not chi2 - 1.2 * gain < ceiling:
+            break
+        if np.isfinite(gain) and (best is None or chi2 < best.chi2):
+            best, step, share = (
+                Relation(places, weights, root, chi2, log_volume, persistence),
+                change,
+                1.0,
+            )
+            if gain < _SETTLED * chi2 / source.count:
+                break
+        elif best is None or (share := share / 3) < 0.1:
+            break
+        weights = best.weights + share * step
+    return best
+
+
+@kernel
+def _step(
+    matrix: Floats, sizes: Floats, pivot: int
+) -> tuple[Floats, Floats, float, float, float, float]:
+    """Least squares by Gram-Schmidt, which keeps its digits on exact data."""
+    rows, size = len(matrix), len(sizes)
+    basis, root, change = np.zeros((size, rows)), np.zeros((size, size)), np.zeros(size)
+    chi2 = lagged = gain = log_volume = 0.0
+    for k in range(rows):
+        chi2 += matrix[k, size] ** 2
+        lagged += matrix[k, size] * matrix[k - 1, size]
+    for j in range(size):
+        if j == pivot:
+            continue
+        root[j, j] = 1.0
+        for k in range(rows):
+            basis[j, k] = matrix[k, j] / sizes[j]
+        for i in range(j):
+            overlap = 0.0
+            for k in range(rows):
+                overlap += basis[i, k] * basis[j, k]
+            for k in range(rows):
+                basis[j, k] -= overlap * basis[i, k]
+            for k in range(j):
+                root[k, j] -= overlap * root[k, i]
+        norm = overlap = 0.0
+        for k in range(rows):
+            norm += basis[j, k] ** 2
+        norm = np.sqrt(norm)
+        for k in range(rows):
+            basis[j, k] /= norm
+            overlap += basis[j, k] * matrix[k, size]
+        for k in range(j + 1):
+            root[k, j] /= norm
+            change[k] -= overlap * root[k, j]
+        gain += overlap * overlap
+        log_volume -= np.log(norm)
+    return change, root, chi2, gain, log_volume, lagged / chi2
