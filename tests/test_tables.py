@@ -99,6 +99,7 @@ def test_the_argument_is_left_alone():
         (FRAME.assign(t=FRAME["t"].mask(T == 1)), {}, "row 4 has none"),
         (FRAME.assign(x=FRAME["x"].mask(T == 1, np.inf)), {}, "'x', but row 4 has inf"),
         (FRAME.assign(x=FRAME["x"].astype(object).mask(T == 1, "high")), {}, "row 4 has 'high'"),
+        (FRAME.assign(x=FRAME["x"] * 1e-200), {}, "another unit"),
         (FRAME.to_numpy(), {}, "Name its columns"),
         ({"t": T, "x": T[1:]}, {}, "one length"),
         ([], {}, "empty list"),

@@ -90,7 +90,7 @@ def _forecast(command: ArgumentParser) -> None:
     times.add_argument("--until", metavar="TIME", help="go on from the end of the data to this")
     _several(times, "--t", "TIME", "or list the times: numbers, or dates if the data had dates")
     command.add_argument(
-        "--points", type=int, default=21, metavar="N", help="times up to --until (default: 21)"
+        "--points", type=int, metavar="N", help="times up to --until (default: 201; 21 are printed)"
     )
     _several(command, "--start", "STATE=VALUE", "the state at the first time (default: as fitted)")
     command.add_argument("--inputs", metavar="FILE", help="the inputs over the forecast's times")

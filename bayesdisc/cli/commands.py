@@ -47,11 +47,12 @@ def forecast(options: Namespace) -> None:
     out = files.destination(options.out, "--out", (*files.NETCDF, ".csv"), sources)
     plot = files.destination(options.plot, "--plot", files.PICTURES, sources)
     result = files.open_result(options.result)
-    t = options.t or forecast_times(result, options.until, options.points)
+    brief = options.until and options.points is None
+    t = options.t or forecast_times(result, options.until, 201 if brief else options.points)
     start = options.start and dict(options.start)
     paths = bd.forecast(result, t, start, **_given(options, "inputs", "draws", "seed"))
     table = band_table(paths)
-    print(_records(table) if options.json else _text(table))
+    print(_records(table) if options.json else _text(table[::10] if brief else table))
     if out and out.suffix.lower() == ".csv":
         files.write(out, lambda draft: table.to_csv(draft, index=False))
     elif out:

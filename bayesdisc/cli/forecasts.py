@@ -5,28 +5,27 @@ import pandas as pd
 import xarray as xr
 
 from bayesdisc.arrays import Floats
-from bayesdisc.data.clock import to_times
-from bayesdisc.data.table import Clock
+from bayesdisc.data.clock import to_dates, to_times
 from bayesdisc.errors import InputError, whole_number
-from bayesdisc.results.container import Result, group, settings
+from bayesdisc.results import stored
+from bayesdisc.results.container import Result
 
 _QUANTILES = {"": 0.5, " lower": 0.025, " upper": 0.975}
 
 
 def forecast_times(result: Result, until: str, points: int) -> Floats:
     """Even steps from the end of the last run."""
-    saved = settings(result)
-    data = saved.get("table") or saved.get("field")
-    if data is None:
+    clock, fit = stored.clock(result), stored.fit(result)
+    if clock is None or "end_time" not in fit:
         raise InputError("Expected a result that was fitted over time. This one cannot forecast.")
-    first = float(group(result, "measurements")["t"].values[-1])
-    last = to_times(until, Clock(**data["clock"]))[0]
+    first, last = float(fit["end_time"]), to_times(until, clock)[0]
     if last <= first:
         raise InputError(
             f"Expected --until to lie after the data's end, at t = {first:.10g}, but got {until}. "
             "To forecast from an earlier time, give --t and --start."
         )
-    return np.linspace(first, last, whole_number(points, "--points", 2, 1_000_000))
+    t = np.linspace(first, last, whole_number(points, "--points", 2, 1_000_000))
+    return to_dates(t, clock) if clock.origin else t
 
 
 def band_table(paths: xr.Dataset) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from bayesdisc.errors import InputError
 
 Names = str | Iterable[str] | None
 MIN_TIMES = 3  # two samples give one slope, and nothing to tell it from noise
+LARGEST = 1e50  # the square of a cube is then still a float
 
 
 def read_table(
@@ -162,6 +163,12 @@ def _check_usable(name: str, column: Floats) -> None:
         raise InputError(f"Expected a column name without backticks, but got {name!r}. Rename it.")
     if np.isnan(column).all():
         raise InputError(f"Expected values in column {name!r}, but it is empty. Leave it out.")
+    if (size := np.nanmax(np.abs(column))) and not 1 / LARGEST < size < LARGEST:
+        raise InputError(
+            f"Expected the largest value of a column to lie between {1 / LARGEST:g} and "
+            f"{LARGEST:g} in size, but that of {name!r} is {size:.3g}. Use another unit; if the "
+            'value stands for "missing", empty the cell.'
+        )
 
 
 def _noise_of(sheet: Sheet, columns: dict[str, Floats], name: str, source: str | float) -> Floats:

@@ -65,6 +65,7 @@ def ask(
     specification = specify(record, library, targets, assume, units, constants)
     if isinstance(record, Table):
         record = specification.redundancy.applied(record)
+        form = form if specification.unknown else StateSpace()  # the others need a term to fit
     supplied = all(left.label in record.columns for left in specification.unknown)
     form = form or (Pointwise() if supplied and specification.unknown else StateSpace())
     libraries = _default_libraries(record, specification) if library is None else [library]

@@ -54,7 +54,7 @@ def _path_sd(
 ) -> Floats:
     variance = state.joined(lambda piece: piece.filter.variances()[:1])[0]
     columns = np.flatnonzero(best)
-    draws = weights.reshape(-1, len(best))
+    draws = np.concatenate(weights)
     draws = draws[((draws != 0) == (best != 0)).all(1)][:200, columns]
     if len(draws) > 1 and len(columns):
         # Triangular, so that the directions do not depend on the units.

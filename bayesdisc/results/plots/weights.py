@@ -12,7 +12,7 @@ from bayesdisc.results.plots.style import BLUE, GREY, ORANGE, first, panels, pla
 from bayesdisc.results.summary import summary
 
 _MOST_ROWS = 100
-_LINEAR = 100  # the ratio of the largest weight to the smallest that a linear axis can show
+_LINEAR = 20  # the ratio of the largest weight to the smallest that a linear axis can show
 
 
 def plot_weights(result: Result) -> Figure:
