@@ -106,32 +106,37 @@ def _function(operation: int, x: float) -> float:
 @kernel
 def execute(program: Program, registers: Floats, points: int) -> None:
     """Fill the first `points` columns of `registers` (arguments + instructions, width)."""
-    first = len(registers) - len(program.code)
-    for i in range(len(program.code)):
-        operation, out = program.code[i, 0], registers[first + i]
-        a, b = registers[program.code[i, 1]], registers[program.code[i, 2]]
+    code, numbers, _ = program
+    first = len(registers) - len(code)
+    for i in range(len(code)):
+        # Rows are indexed in place: making a view of one takes longer than a few points do.
+        operation, out, a, b = code[i, 0], first + i, code[i, 1], code[i, 2]
         if operation == MULTIPLY:
             for n in range(points):
-                out[n] = a[n] * b[n]
+                registers[out, n] = registers[a, n] * registers[b, n]
         elif operation == ADD:
             for n in range(points):
-                out[n] = a[n] + b[n]
+                registers[out, n] = registers[a, n] + registers[b, n]
         elif operation == ABSORB:
             for n in range(points):
-                out[n] = 0.0 if (a[n] == 0) | (b[n] == 0) else a[n] * b[n]
+                registers[out, n] = (
+                    0.0
+                    if (registers[a, n] == 0) | (registers[b, n] == 0)
+                    else registers[a, n] * registers[b, n]
+                )
         elif operation == NUMBER:
-            number = program.numbers[i]
+            number = numbers[i]
             for n in range(points):
-                out[n] = number
+                registers[out, n] = number
         elif operation == DIVIDE:
             for n in range(points):
-                out[n] = a[n] / b[n]
+                registers[out, n] = registers[a, n] / registers[b, n]
         elif operation == POWER:
             for n in range(points):
-                out[n] = a[n] ** b[n]
+                registers[out, n] = registers[a, n] ** registers[b, n]
         else:
             for n in range(points):
-                out[n] = _function(operation, a[n])
+                registers[out, n] = _function(operation, registers[a, n])
 
 
 @kernel
