@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from bayesdisc.errors import InputError
-from bayesdisc.results.container import Result, settings
+from bayesdisc.inference.marginals import TAIL
+from bayesdisc.results.container import Result, group, settings
 from bayesdisc.results.summary import summary
 
 _MARGINAL = ["mean", "sd", "lower", "upper"]
@@ -33,6 +35,18 @@ def _method(result: Result) -> str:
     return str(settings(result)["method"]["name"]).replace("MLII", "ML-II")
 
 
+def _weights(result: Result, one_model: bool) -> pd.DataFrame:
+    table = summary(result)
+    if one_model and settings(result).get("averaged"):
+        best = group(result, "estimates").isel(model=0)
+        labels = table["equation"] + ": " + table["term"]
+        for key in ("mean", "sd"):
+            table[key] = labels.map(best[f"model_{key}"].to_series()).fillna(table[key])
+        half = -ndtri(TAIL) * table["sd"]
+        table["lower"], table["upper"] = table["mean"] - half, table["mean"] + half
+    return table.set_index(["equation", "term"])
+
+
 def weight_table(*results: Mapping[str, Result] | Result) -> pd.DataFrame:
     """One row for each term that any result selects; the columns are (result, figure).
 
@@ -40,11 +54,14 @@ def weight_table(*results: Mapping[str, Result] | Result) -> pd.DataFrame:
     also has `width_ratio`, the width of its 95% interval over that of the first, and `shift`, how
     far its mean lies from the first one's, in the larger of their sds.
     Give a dict from name to result, or the results one by one.
+
+    Beside a result of `NUTS(terms="selected")`, ML-II shows its best model's own weights, not its
+    average over models, so that like is compared with like.
     """
-    tables = {
-        name: summary(result).set_index(["equation", "term"])
-        for name, result in named_results(*results).items()
-    }
+    named = named_results(*results)
+    methods = [settings(result)["method"] for result in named.values()]
+    one_model = any(method["options"].get("terms") == "selected" for method in methods)
+    tables = {name: _weights(result, one_model) for name, result in named.items()}
     every = pd.concat(tables.values())
     rows = every.index[every["selected"] & (every["sd"] != 0)].unique()
     order = {label: i for i, label in enumerate(every.index.unique("equation"))}
