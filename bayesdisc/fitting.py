@@ -42,7 +42,10 @@ class Search:
 
     def __init__(self, system: System, bar: Any = None) -> None:
         self._bar, self._candidates, self._basis = bar, len(system.terms), flow_basis(system)
-        self._prior = term_prior(system.degrees, np.bincount(system.owner)[system.owner])
+        place = {term.expr: j for j, term in enumerate(system.terms)}
+        shared = np.array([place[term.expr] for term in system.terms], np.intp)
+        self._prior = term_prior(system.degrees, np.bincount(system.owner)[system.owner], shared)
+        self._prior.cost[system.own_terms] = 0.0  # even odds: growth, decay and damping abound
         self._prior.sign[list(system.signs)] = list(system.signs.values())
         self._prior.cost[list(system.required)] = REQUIRED
         self._last: tuple[State, Regression] | None = None  # a search that confirmed its state

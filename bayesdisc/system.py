@@ -75,6 +75,16 @@ class System:
         )
 
     @cached_property
+    def own_terms(self) -> Ints:
+        """The candidates of a time series that are just their own equation's state or velocity."""
+        lefts = [self.equations[owner].left for owner in self.owner]
+        own = [
+            term.expr in self.states and term.expr.name == left.name and len(self.scope.axes) == 1
+            for term, left in zip(self.terms, lefts, strict=True)
+        ]
+        return np.flatnonzero(own)
+
+    @cached_property
     def conserved(self) -> Floats:
         """(sums, equations): weights w of any one term obey conserved @ w = 0."""
         rows = [[total.get(e.left.name, 0.0) for e in self.equations] for total in self.sums]

@@ -86,7 +86,7 @@ class _Batch:
             per_term += np.log(2) + log_ndtr(z)
         chi2 = factor[:, -1, -1] ** 2
         fit = chi2 if rows.known_noise else rows.count * np.log(chi2 * self.noise)
-        self.log_odds = per_term.sum(1) - 0.5 * fit
+        self.log_odds = per_term.sum(1) + prior.refund(places, mean) - 0.5 * fit
 
     def _solve(self, factor: Floats) -> tuple[Floats, Floats]:
         self.root = np.linalg.inv(factor[:, :-1, :-1])

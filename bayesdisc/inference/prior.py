@@ -27,15 +27,24 @@ class Prior:
     cost: Floats  # minus the log prior odds that the term is present
     degree: Ints
     sign: Floats  # +1 or -1 where the weight's sign is known, else 0
+    term: Ints  # equal where one term is a candidate for several equations
 
     def subset(self, places: Ints) -> "Prior":
-        return Prior(self.cost[places], self.degree[places], self.sign[places])
+        return Prior(self.cost[places], self.degree[places], self.sign[places], self.term[places])
+
+    def refund(self, places: Ints, weights: Floats) -> Floats:
+        """For models (..., size). A term that one state loses and another gains is one mechanism,
+        as in predation, infection or a reaction, so its factors are paid for once."""
+        term = self.term[places]
+        pairs = (term[..., None] == term[..., None, :]) & (weights < 0)[..., None, :]
+        gained = pairs.any(-1) & (weights > 0)
+        return PER_FACTOR * (np.maximum(self.degree[places] - 1, 0) * gained).sum(-1)
 
 
-def term_prior(degree: Ints, rivals: Ints) -> Prior:
+def term_prior(degree: Ints, rivals: Ints, term: Ints | None = None) -> Prior:
     """The prior of terms of these degrees, each one of so many candidates for its equation."""
     cost = 0.5 * np.log(rivals) + PER_FACTOR * np.maximum(degree - 1, 0)
-    return Prior(cost, degree, np.zeros(len(degree)))
+    return Prior(cost, degree, 0.0 * cost, np.arange(len(cost)) if term is None else term)
 
 
 def log_weight_density(estimate: Floats, variance: Floats) -> Floats:

@@ -121,4 +121,4 @@ def least_squares(rows: Rows, prior: Prior) -> tuple[Floats, float]:
     chi2 += (weights**2 / variance) @ (prior.sign * weights < 0)
     occam = np.log(spread(weights, noise * variance) * factor.diagonal()[:size] ** 2)
     score = moves.log_fit(chi2, float(count), size) - (0.5 * occam + prior.cost + PARSIMONY).sum()
-    return weights * rows.scale, score + rows.log_jacobian
+    return weights * rows.scale, score + prior.refund(np.arange(size), weights) + rows.log_jacobian

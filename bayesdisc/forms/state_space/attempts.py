@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesdisc.arrays import Ints
+from bayesdisc.arrays import Floats, Mask
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Fitter
-from bayesdisc.forms.state_space.ladder import Ladder, Rung, best_of, show
+from bayesdisc.forms.state_space.ladder import Ladder, Rung, best_of
 from bayesdisc.forms.state_space.screening import CARRIED
 from bayesdisc.forms.state_space.smoothing import SHORTEST
 from bayesdisc.forms.state_space.start import first_state
@@ -17,6 +17,7 @@ from bayesdisc.system import System
 
 _BLOATED = 4  # terms in one equation
 _SHARE = 0.1
+_DECISIVE = 10.0
 _SHORT = 150  # steps in a run
 _RETRIED = 20_000  # values, beyond which closer smoothing is not tried
 
@@ -37,10 +38,13 @@ def settle(table: Table, system: System, fitter: Fitter) -> Rung:
         if first.grid.series.one_sided:
             best = best_of(best, ladder.descend(_proportional(first), SHORTEST))
         for degree in (1, 2, 3) if _too_smooth(best, 0.3) else ():
-            best = best_of(best, _from_dense(ladder, first, np.flatnonzero(system.degrees <= degree), best))
+            best = _from_dense(ladder, first, system.degrees <= degree, best)
 
-    for columns in _plainer(system, best.state):
-        best = best_of(best, _from_dense(ladder, best.state, columns, best))
+    for kept, dense in _plainer(system, best.state.weights):
+        state = replace(first, weights=kept, linear=[]).with_noise(best.state.noise)
+        best, before = _from_dense(ladder, state, dense, best), best
+        if best.score > before.score + _DECISIVE:
+            break
     return ladder.polish(best)
 
 
@@ -61,20 +65,19 @@ def _proportional(state: PathState) -> PathState:
     return state.with_noise(replace(noise, variance=variance, sd=noise.floor, share=share))
 
 
-def _plainer(system: System, state: PathState) -> Iterator[Ints]:
-    """For equations with many terms, which may mimic a few others: all terms up to each degree."""
-    present = state.weights != 0
+def _plainer(system: System, weights: Floats) -> Iterator[tuple[Floats, Mask]]:
+    """Many terms in one equation may mimic a few others. Keep the rest, and start it afresh."""
+    present = weights != 0
     bloated = (np.bincount(system.owner, present) >= _BLOATED)[system.owner]
-    top = system.degrees[present & bloated].max(initial=0)
-    for degree in range(max(top - 1, 2), top + 1):
-        yield np.flatnonzero(np.where(bloated, system.degrees <= degree, present))
+    for degree in range(1, min(system.degrees[present & bloated].max(initial=0), 3)):
+        yield weights * ~bloated, np.where(bloated, system.degrees <= degree, present)
 
 
-def _from_dense(ladder: Ladder, state: PathState, columns: Ints, best: Rung) -> Rung:
-    """Rows about a wrong model can hide the right one. A dense model that holds it does not."""
-    if not 0 < len(columns) < min(state.count / 2, CARRIED):
+def _from_dense(ladder: Ladder, state: PathState, dense: Mask, best: Rung) -> Rung:
+    """Rows about a wrong model flatter it. A dense model favours none of its terms."""
+    if not 0 < dense.sum() < min(state.count / 2, CARRIED):
         return best
-    reach = float(np.clip(best.reach.min() if state is best.state else 1, 1, min(30, ladder.span / 10 + 1)))
-    weights = np.where(np.isin(np.arange(len(state.weights)), columns), state.weights, 0.0)
-    state = ladder.kicked(replace(state, weights=weights, linear=[]), np.full(len(ladder.smoothing), reach))
-    return ladder.descend(ladder.fitter.widened(state, columns), reach, best.state.weights != 0)
+    for reach in (1.0, 10.0) if ladder.span > 40 else (1.0,):
+        state = ladder.kicked(state, np.full(len(ladder.smoothing), reach))
+        state = ladder.fitter.widened(state, np.flatnonzero(dense))
+    return best_of(best, ladder.descend(state, reach, best.state.weights != 0))
