@@ -23,7 +23,8 @@ from bayesdisc.terms.library import Term
 from bayesdisc.terms.program import evaluate
 
 _CLOCK_COST = 2.0  # nats for a term that holds an independent variable: few laws do
-_CERTAIN, _SHARP = 0.9, 0.01  # the probability and error bar of a law that is not needed
+_BRANCH_COST = 3.0  # and for one that is nonlinear in the highest derivatives
+_UNRIVALLED, _SHARP = 3e-4, 0.01  # for a further law: its rivals' probability, and its error bar
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,16 @@ class Law:
 
     @property
     def decisive(self) -> bool:
-        ranking, best = self.ranking, self.ranking.best
+        """Whether no unlike relation comes near it. Any smooth path has many near misses."""
+        ranking, best, own = self.ranking, self.ranking.best, self.exprs
         relative = (best.root**2).sum(1) * ranking.scatter.variance(best) / best.weights**2
-        return ranking.close and ranking.probability[0] > _CERTAIN and relative.sum() < _SHARP
+        if not ranking.close or relative.sum() > _SHARP:
+            return False
+        return all(
+            algebra.includes([self.terms[j].expr for j in relation.places], own)
+            for relation, chance in zip(ranking.relations, ranking.probability, strict=True)
+            if chance > _UNRIVALLED
+        )
 
 
 @dataclass(frozen=True)
@@ -80,8 +88,8 @@ class Hunt:
         if not found:
             return None
         ranking = max(found, key=lambda ranking: (ranking.fits, ranking.scores[0]))
-        exprs = [self.terms[j].expr for j in ranking.best.places]
-        return Law(self.terms, ranking, self.leader(exprs, order))
+        best = [self.terms[j].expr for j in ranking.best.places]
+        return Law(self.terms, ranking, self.leader(best, order))
 
     def distinct(self, places: Ints) -> Ints:
         """Without the terms that are zero, or that would let an identity pass for a law."""
@@ -101,8 +109,13 @@ class Hunt:
         cost = term_prior(degree, np.full(len(exprs), len(exprs))).cost
         guide = np.unique(np.where(holds[~clock], degree, np.inf).argmin(1))
         cost += _CLOCK_COST * holds[clock].any(0)
+        if order:
+            cost += _BRANCH_COST * np.array([self._is_nonlinear(expr, order) for expr in exprs])
         slopes = self._slopes(exprs, order)
         return Choices(places, cost, degree, leads, algebra.quotients(exprs), slopes, guide)
+
+    def _is_nonlinear(self, expr: Expr, order: int) -> bool:
+        return any(self.leaders(ex.partial(expr, jet), order) for jet in self.leaders(expr, order))
 
     def _slopes(self, exprs: Sequence[Expr], order: int) -> Floats:
         """Each term's derivative by the leader, if there is just one, on some of the data."""
@@ -163,7 +176,9 @@ class Findings:
 
     def offered(self, law: Law) -> "Findings":
         old = self.laws.get(law.leader.name)
-        if old and (old.ranking.fits or not law.ranking.beats(old.ranking)):
+        # Far from the data, χ² says little of a relation that is nonlinear in its leader.
+        sound = law.solvable or law.ranking.close
+        if old and (old.ranking.fits or not (sound and law.ranking.beats(old.ranking))):
             return self
         return replace(self, laws=self.laws | {law.leader.name: law})
 

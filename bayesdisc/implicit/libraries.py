@@ -90,8 +90,10 @@ def growing(words: Vocabulary, supplied: frozenset[Expr], one_run: bool) -> list
         first = _tensor_products(jets, 40)[-1] + _rational(words.jets(top - 1, supplied), jets)
         stages += [first, _tensor_products(jets)[-1]]
     for order in orders:
-        time = [ex.TIME] * (one_run and order == len(words.scope.columns) == 1)
-        stages.append(_rational(time + words.jets(order - 1), words.jets(order)))
+        lower, jets = words.jets(order - 1), words.jets(order)
+        if not (one_run and order == len(lower) == 1):
+            stages.append(_rational(lower, jets))
+        stages.append(_rational([ex.TIME, *lower], jets))
     for order in orders:
         products = _tensor_products(words.jets(order))
         stages += [*products[2:3], products[-1]]

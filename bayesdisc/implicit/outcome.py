@@ -40,7 +40,7 @@ def by_evidence(problem: Problem) -> Outcome:
     lacking = [law.leader.name for law, _ in bad]
     if problem.library is None:
         lacking = [s for s in problem.states if s in lacking or s not in findings.laws]
-    misfits = ()
+    misfits: tuple[str, ...] = ()
     if lacking or not good:
         subject = f" for {', '.join(lacking)}" if good else ""
         text = (
@@ -67,13 +67,13 @@ def by_evidence(problem: Problem) -> Outcome:
 def _merit(law: Law) -> float:
     """Its score, without the part that only reflects how this law's own noise fell."""
     ranking = law.ranking
-    level = ranking.scatter.variance(ranking.best) * ranking.scatter.count / ranking.source.count
-    return round(float(ranking.scores[0] + 0.5 * ranking.scatter.count * np.log(level)), 4)
+    level = ranking.scatter.variance(ranking.best) * ranking.scatter.rows / ranking.source.count
+    return round(float(ranking.scores[0] + 0.5 * ranking.scatter.rows * np.log(level)), 4)
 
 
 def by_threshold(problem: Problem, threshold: float) -> Outcome:
     verdicts, tried = by_error_bar(problem, threshold)
-    misfits = ()
+    misfits: tuple[str, ...] = ()
     if not verdicts or (
         problem.library is None and verdicts[0].listed[0].error_bar >= SMALL_ERROR_BAR
     ):
@@ -88,7 +88,7 @@ def by_threshold(problem: Problem, threshold: float) -> Outcome:
 
 def _limit(problem: Problem, tried: list[Hunt]) -> str:
     if problem.library is not None or not tried:
-        return "in the library"
+        return "in the library" if tried else "with a state in it"
     exprs = {term.expr for hunt in tried for term in hunt.terms}
     degree, order = max(map(ex.degree, exprs)), max(map(algebra.time_order, exprs))
     return f"up to degree {degree} and order {order} in time (the limit; pass a library to go on)"

@@ -17,6 +17,7 @@ from bayesdisc.implicit import libraries
 from bayesdisc.implicit.fields import FieldRows
 from bayesdisc.implicit.laws import Hunt
 from bayesdisc.implicit.rows import Source, sample_rows, window_rows
+from bayesdisc.implicit.short import is_short, refined
 from bayesdisc.system import Equation, System
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
@@ -25,7 +26,7 @@ from bayesdisc.terms.parser import Scope
 from bayesdisc.terms.units import Units
 
 MOST_CANDIDATES = 600
-_FEW = 40  # samples: windows need more
+_FEW = 40  # steps cannot show that a column is only noise
 Families = Sequence[tuple[Term, ...]]  # in each, the terms share a dimension
 
 
@@ -111,8 +112,8 @@ class Problem:
         size = max(map(len, families), default=0)
         if size > MOST_CANDIDATES:
             raise InputError(
-                f"Expected at most {MOST_CANDIDATES} terms for an implicit equation, but the library "
-                f"has {size:,}. Lower the degree, or give `units` to thin it."
+                f"Expected at most {MOST_CANDIDATES} terms for an implicit equation, but the "
+                f"library has {size:,}. Lower the degree, or give `units` to thin it."
             )
         return [family for family in families if len(family) > 1]
 
@@ -132,13 +133,16 @@ class Problem:
         needed = {v for term in terms for v in ex.variables(term.expr) if v.axes}
         if needed:
             return Pointwise() if needed <= self.supplied else Weak()
-        short = np.median(np.diff(self.data.bounds)) < _FEW
-        return Pointwise() if short or self.rough else Weak()
+        return Pointwise() if is_short(self.data) or self.rough else Weak()
 
     def hunt(self, families: Families) -> Hunt | None:
-        """None if no term holds a state."""
+        """None if no term holds a state, or if windows would see only noise."""
         terms = tuple(dict.fromkeys(term for family in families for term in family))
-        if not any(v.name in self.states for term in terms for v in ex.variables(term.expr)):
+        used = {variable.name for term in terms for variable in ex.variables(term.expr)}
+        blind = (
+            self.form is None and isinstance(self.form_for(terms), Weak) and used & {*self.rough}
+        )
+        if blind or used.isdisjoint(self.states):
             return None
         place = {term: j for j, term in enumerate(terms)}
         groups = [np.sort([place[term] for term in family]) for family in families]
@@ -147,7 +151,12 @@ class Problem:
     def _rows(self, terms: tuple[Term, ...]) -> Source:
         data, form, axes = self.data, self.form_for(terms), self.scope.axes
         if isinstance(form, Weak):
-            windows = Windows(data, tuple(term.expr for term in terms), axes, count=form.windows)
+            exprs = tuple(term.expr for term in terms)
+            if isinstance(data, Table) and is_short(data):
+                used = {variable.name for expr in exprs for variable in ex.variables(expr)}
+                finer, count = refined(data, [name for name in data.columns if name in used])
+                return window_rows(Windows(finer, exprs, count=form.windows or count), True)
+            windows = Windows(data, exprs, axes, count=form.windows)
             return window_rows(windows) if len(axes) == 1 else FieldRows(windows)
         if isinstance(data, Field):
             data = point_table(data, System(self.scope, (Equation(ex.ZERO, terms),)), form.points)

@@ -12,7 +12,8 @@ from bayesdisc.implicit.rows import FINEST, Source
 from bayesdisc.inference.prior import PARSIMONY, spread
 
 NEAR = 1e-3  # on clean data, a miss below this may be the simulation's own error
-_LOOSE = 0.2  # where the noise is not known, a larger miss is taken for misfit
+_MARGIN = 5.0  # nats by which a later library must win, as it offers more to choose from
+_BLIND, _LOOSE = 0.7, 0.1  # where the bound on the noise is this high, a larger miss is misfit
 _REFUND = PARSIMONY - 1.5  # per term, from the score that chooses to the log probability
 _POLE = 8.0  # nats for a rate that is infinite somewhere among the data
 _TRUST = 30.0  # the measured noise level counts as so many rows
@@ -32,9 +33,9 @@ class Choices(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """A model of the residuals, under which the log likelihood is -count/2 log(χ² + offset)."""
+    """A model of the residuals, under which the log likelihood is -rows/2 log(χ² + offset)."""
 
-    count: float
+    rows: float
     offset: float
 
     @classmethod
@@ -47,7 +48,7 @@ class Scatter(NamedTuple):
         return cls(source.count, floor)
 
     def freedom(self, relation: Relation) -> float:
-        return max(self.count - len(relation.places) + 1, 3.0)
+        return max(self.rows - len(relation.places) + 1, 3.0)
 
     def variance(self, relation: Relation) -> float:
         """Of the noise, as a multiple of what was measured."""
@@ -60,7 +61,7 @@ def score(source: Source, choices: Choices, scatter: Scatter, relation: Relation
     noise, size = scatter.variance(relation), len(local)
     prior = np.log(spread(relation.weights, noise * (relation.root**2).sum(1))).sum()
     occam = relation.log_volume + 0.5 * ((size - 1) * np.log(noise) - prior)
-    fit = -0.5 * scatter.count * np.log((relation.chi2 + scatter.offset) / source.count)
+    fit = -0.5 * scatter.rows * np.log((relation.chi2 + scatter.offset) / source.count)
     slope = relation.weights / source.sizes[relation.places] @ choices.slopes[local]
     low, high = slope.min(), slope.max()
     pole = _POLE * (min(-low, high) > 0.01 * (high - low))
@@ -112,8 +113,17 @@ class Ranking:
 
     @property
     def fits(self) -> bool:
-        within = self.excess < tolerance(self.source.count) or self.miss < 10 * FINEST
-        return within and (self.source.quality.trusted or self.miss < _LOOSE)
+        limit = tolerance(self.source.count)
+        if self.source.quality.trusted:
+            return self.excess < limit
+        if self.source.quality.share > _BLIND:
+            return self.miss < _LOOSE
+        return self.excess < 2 * limit or self.miss < 10 * FINEST
+
+    @property
+    def is_white(self) -> bool:
+        """Whether the best relation leaves independent noise."""
+        return self.fits and self.best.persistence < max(0.3, 3.5 / np.sqrt(self.source.count))
 
     @property
     def close(self) -> bool:
@@ -122,6 +132,6 @@ class Ranking:
 
     def beats(self, other: "Ranking") -> bool:
         """Whether it is to replace an earlier library's. Noise is no fair judge between rows."""
-        if self.source.quality.clean or not self.fits:
-            return bool(self.scores[0] > other.scores[0])
+        if not (self.source.quality.trusted and self.fits):
+            return bool(self.scores[0] > other.scores[0] + _MARGIN)
         return True

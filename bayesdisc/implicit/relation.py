@@ -19,6 +19,7 @@ class Relation(NamedTuple):
     chi2: float
     log_volume: float  # half the log determinant of that covariance, without the fixed weight
     persistence: float  # the correlation of each residual with the next
+    contrast: float  # how much larger χ² the largest term would give alone
 
 
 def fit_relation(source: Source, places: Ints, weights: Floats, ceiling: float) -> Relation | None:
@@ -36,11 +37,9 @@ def fit_relation(source: Source, places: Ints, weights: Floats, ceiling: float) 
         if best is None and not chi2 - 1.2 * gain < ceiling:
             break
         if np.isfinite(gain) and (best is None or chi2 < best.chi2):
-            best, step, share = (
-                Relation(places, weights, root, chi2, log_volume, persistence),
-                change,
-                1.0,
-            )
+            contrast = matrix[:, pivot] @ matrix[:, pivot] / (sizes[pivot] ** 2 * chi2 + 1e-300)
+            best = Relation(places, weights, root, chi2, log_volume, persistence, contrast)
+            step, share = change, 1.0
             if gain < _SETTLED * chi2 / source.count:
                 break
         elif best is None or (share := share / 3) < 0.1:

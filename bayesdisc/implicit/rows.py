@@ -139,9 +139,10 @@ def _some(values: Floats) -> Floats:
     return values[:, np.concatenate([even, values.argmin(1), values.argmax(1)])]
 
 
-def window_rows(windows: Windows) -> SeriesRows:
+def window_rows(windows: Windows, interpolated: bool = False) -> SeriesRows:
     """The weak form of a table."""
     blocks, survey = windows.blocks, Survey.of(windows, FINEST)
+    share = survey.quality.share
     tests = [block.axes[0].tests[0][block.kept] != 0 for block in blocks]
     nodes = max(int(test.sum(1).max()) for test in tests)
     jacobians, starts, passed = [], [], 0
@@ -158,7 +159,7 @@ def window_rows(windows: Windows) -> SeriesRows:
         np.concatenate(starts),
         blocks[0].axes[0].degree,
         np.linalg.norm(windows.plain, axis=0),
-        survey.quality,
+        Quality(share, False, share < _CLEAN) if interpolated else survey.quality,
         survey.samples,
         survey.notes,
     )

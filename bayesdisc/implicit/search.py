@@ -1,5 +1,8 @@
 """Find the relations among some terms: screen many sets, fit a few, and screen about the best."""
 
+from functools import cache
+from itertools import islice
+
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, Mask
@@ -14,32 +17,39 @@ MOST_TERMS = 12  # in one relation
 _WIDTH, _ROUNDS = 16, 4
 _CONTENDING = 14.0  # nats behind the leader within which a set is worth fitting
 _USUAL_OCCAM = 2.5  # nats per term, where the screen cannot know better
+_CONTRAST = 15.0  # terms that are mostly noise can cancel as well as any law's do
 _NEEDED = 9.0  # χ²: terms that bring less are not needed
 
 
 def search(source: Source, choices: Choices, closest: bool) -> Ranking | None:
     """None if the terms hold no relation, or, unless the `closest` is wanted, none that can fit."""
-    rows, share = source.count, source.quality.share
+    rows, (share, _, clean) = source.count, source.quality
     guide = choices.places[choices.guide]
     data, noise = source.whitened(guide, 1 / source.sizes[guide], choices.places)
 
+    @cache
     def hopeful(degree: int) -> Floats | None:
         excess, weights = _singular(data, noise, choices.degree <= degree)
-        return weights if excess < max(2 * tolerance(rows), (NEAR / share) ** 2) else None
+        return weights if excess < max(2 * tolerance(rows), clean * (NEAR / share) ** 2) else None
 
-    if not closest and hopeful(choices.degree.max()) is None:
-        return None
-    pool = _Pool(source, choices, Scatter.of(source, systematic=source.quality.clean))
-    simplest = np.where(choices.leads, choices.cost, np.inf).argmin()
-    pool.grow(data, noise, np.eye(len(choices.cost))[simplest])
-    ranking = pool.ranking(pool.scatter)
-    if not (ranking and ranking.fits):
-        likes = [like for like in map(hopeful, np.unique(choices.degree)) if like is not None]
-        for like in likes[:2]:
+    def ranked(systematic: bool) -> Ranking | None:
+        pool = _Pool(source, choices, Scatter.of(source, systematic))
+        simplest = np.where(choices.leads, choices.cost, np.inf).argmin()
+        pool.grow(data, noise, np.eye(len(choices.cost))[simplest])
+        # One leader's noise is like that of its law. Among several, none need be.
+        if choices.slopes.any() and (ranking := pool.ranking()) and ranking.fits:
+            return ranking
+        likes = (like for like in map(hopeful, degrees) if like is not None)
+        for like in islice(likes, 2):
             pool.grow(data, noise, like)
-        ranking = pool.ranking(pool.scatter)
-    if ranking and (not ranking.fits or ranking.best.persistence > max(0.3, 3 / np.sqrt(rows))):
-        return pool.ranking(Scatter.of(source, systematic=True))
+        return pool.ranking()
+
+    degrees = np.unique(choices.degree).tolist()
+    if hopeful(degrees[-1]) is None:
+        return ranked(systematic=True) if closest else None
+    ranking = ranked(systematic=clean)
+    if ranking and not clean and not ranking.is_white and (closest or ranking.fits):
+        return ranked(systematic=True)
     return ranking
 
 
@@ -65,10 +75,10 @@ class _Pool:
         self.best: Relation | None = None
         self.top = -np.inf
 
-    def ranking(self, scatter: Scatter) -> Ranking | None:
+    def ranking(self) -> Ranking | None:
         if not self.relations:
             return None
-        return Ranking.of(self.source, self.choices, scatter, self.relations)
+        return Ranking.of(self.source, self.choices, self.scatter, self.relations)
 
     def grow(self, data: Floats, noise: Floats, like: Floats) -> None:
         """Screen these rows for relations whose noise is `like` that of the given weights.
@@ -80,6 +90,7 @@ class _Pool:
             previous = self.best
             for places, start in self._proposals(data, noise, like, spent):
                 self._try(places, start)
+            self._prune()
             if self.best is None or self.best is previous:
                 return
             places, like = self.best.places, np.zeros(len(own))
@@ -91,7 +102,7 @@ class _Pool:
     def _proposals(
         self, data: Floats, noise: Floats, like: Floats, spent: float
     ) -> list[tuple[Ints, Floats]]:
-        """Sets with first guesses of their weights. `spent` χ² per row was taken out of the data."""
+        """Sets, with guesses of their weights. `spent` χ² per row was taken out of the data."""
         source, choices, rows = self.source, self.choices, self.source.count
         norms, reference = np.linalg.norm(data, axis=0) + 1e-300, noise @ like
         unit = data / norms
@@ -101,7 +112,7 @@ class _Pool:
             choices.cost + PARSIMONY + _USUAL_OCCAM,
             choices.leads,
             choices.quotients,
-            self.scatter.count / 2,
+            self.scatter.rows / 2,
             self.scatter.offset / rows + spent,
             tolerance(rows) - spent if source.quality.trusted else 0.0,
         )
@@ -114,13 +125,29 @@ class _Pool:
             proposals.append((choices.places[members], start))
         return proposals
 
+    def _prune(self) -> None:
+        """Fit the best relation without each of its doubtful terms, until it stays the best."""
+        best = None
+        while self.best is not None and best is not self.best:
+            best = self.best
+            covariance = best.root @ best.root.T
+            doubt = 4 * _NEEDED * covariance.diagonal() * self.scatter.variance(best)
+            for j in np.flatnonzero(best.weights**2 < doubt):
+                start = best.weights - covariance[j] * best.weights[j] / covariance[j, j]
+                kept = best.places != best.places[j]
+                places, start = best.places[kept], (start / self.source.sizes[best.places])[kept]
+                local = self.choices.places.searchsorted(places)
+                shared = (self.choices.quotients[:, local] >= 0).all(1).any()
+                if len(places) > 1 and self.choices.leads[local].any() and not shared:
+                    self._try(places, start)
+
     def _try(self, places: Ints, start: Floats) -> None:
         source, choices, scatter = self.source, self.choices, self.scatter
         if places.tobytes() in self.tried or not start.any():
             return
         self.tried.add(places.tobytes())
         cost = (choices.cost[choices.places.searchsorted(places)] + PARSIMONY).sum()
-        room = min(2 * (_CONTENDING - self.top - cost) / scatter.count, 200)
+        room = min(2 * (_CONTENDING - self.top - cost) / scatter.rows, 200)
         ceiling = source.count * np.exp(room) - scatter.offset
         relation = fit_relation(source, places, start * source.sizes[places], ceiling)
         if relation is not None and _is_needed(relation, choices, scatter):
@@ -146,7 +173,12 @@ def _promising(loss: Floats, budget: int, first: bool) -> list[tuple[int, ...]]:
 
 
 def _is_needed(relation: Relation, choices: Choices, scatter: Scatter) -> bool:
-    """False for another relation in disguise: one with no leading term, or with a common factor."""
+    """False for terms that are mostly noise, and for another relation in disguise.
+
+    That is one with no leading term, or with a common factor, plus terms that do nothing.
+    """
+    if relation.contrast < _CONTRAST:
+        return False
     root, weights = relation.root * np.sqrt(scatter.variance(relation)), relation.weights
     weak = weights**2 < _NEEDED * (root**2).sum(1)
     if not weak.any():

@@ -114,7 +114,8 @@ def _pivot(law: Law, relation: Relation, presence: Floats) -> int:
 
 def _rivals(law: Law, pivot: int, presence: Floats) -> list[Listed]:
     """The best relation, then the most probable others that are not a listed one over again."""
-    ranking, listed = law.ranking, []
+    ranking = law.ranking
+    listed: list[Listed] = []
     for i in [0, *(1 + np.argsort(-ranking.probability[1:].round(12), kind="stable"))]:
         relation, chance = ranking.relations[i], float(ranking.probability[i])
         exprs = [law.terms[j].expr for j in relation.places]
@@ -147,7 +148,7 @@ def verdict_on(law: Law) -> Verdict:
     matrix = source.corrected(best.places, weights / weights[best.places == pivot], others)
     models = [replace(model, places=others.searchsorted(model.places)) for model in models]
     matrix[:, -1] = matrix[:, models[0].places] @ models[0].mean - matrix[:, -1]
-    count = min(source.count, ranking.scatter.count)
+    count = min(source.count, ranking.scatter.rows)
     return Verdict(
         _rivals(law, pivot, presence),
         tuple(law.terms[j] for j in others),

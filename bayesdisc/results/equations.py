@@ -68,7 +68,7 @@ def equations(result: Result) -> Equations:
     system, estimates = stored.system(result), group(result, "estimates")
     mean, sd = estimates["model_mean"].values[0], estimates["model_sd"].values[0]
     remarks = []
-    if saved["averaged"]:
+    if saved["averaged"] and len(mean):
         chance = estimates["model_probability"].values[0]
         remarks.append(f"± is one sd, given this model, whose probability is {percent(chance)}.")
         remarks += _doubts(system, estimates["probability"].values, mean != 0)

@@ -148,7 +148,8 @@ def _ambiguities(system: System, outcome: Outcome) -> tuple[str, ...]:
     return tuple(
         f"Another relation fits about as well as equation {equation.label}, whose probability is "
         f"{percent(verdict.listed[0].probability)}: {relation_text(system, rival)} "
-        f"({percent(rival.probability)}). See candidates(). Runs from other starting states would help."
+        f"({percent(rival.probability)}). See candidates(). Runs from other starting states "
+        "would help."
         for equation, verdict in zip(system.equations, outcome.verdicts, strict=False)
         if (rival := contender(verdict))
     )
