@@ -1,5 +1,6 @@
 """The weak form: equations averaged over smooth windows, for time series and fields alike.
 
 A record is cut into `pieces`. Each is put on a smooth grid (`resample`, `spectrum`, `patch`), and
-cut again into `block`s, which turn terms into whitened rows. `windows` adds the blocks up.
+cut again (`layout`) into `block`s, which turn terms into whitened rows (`whitening`, `discount`).
+`windows` adds the blocks up, and `rounds` renews the rows until they agree with the weights.
 """

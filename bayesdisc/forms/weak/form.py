@@ -1,6 +1,6 @@
 """The option `Weak`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.data.field import Field
@@ -8,9 +8,9 @@ from bayesdisc.data.table import Table
 from bayesdisc.errors import whole_number
 from bayesdisc.forms.base import Fitter, Predictor
 from bayesdisc.forms.weak.problem import Problem
-from bayesdisc.forms.weak.record import WeakFit
+from bayesdisc.forms.weak.record import WeakFit, misfits_of
 from bayesdisc.forms.weak.rounds import over_whole_record, settled
-from bayesdisc.forms.weak.truncation import truncation_terms
+from bayesdisc.forms.weak.truncation import without_truncation
 from bayesdisc.system import System
 
 
@@ -31,11 +31,10 @@ class Weak:
         state = settled(Problem(data, system, self.windows), fitter)
         if state.problem.windows.unread:
             state = over_whole_record(state, fitter)
-        artefacts, share = truncation_terms(state)
-        if len(artefacts):
-            state = replace(state, allowance=share)
-            state = replace(state, weights=fitter.step(state).weights)
-        return WeakFit(data, state, artefacts[state.weights[artefacts] == 0])
+        if misfits := misfits_of(state):
+            return WeakFit(data, state, misfits)
+        state, artefacts = without_truncation(state, fitter)
+        return WeakFit(data, state, artefacts=artefacts)
 
     def predictor(
         self, data: Table | Field, system: System, fit: dict[str, Floats], columns: Ints

@@ -27,7 +27,11 @@ class Patch:
     @cached_property
     def squares(self) -> list[Floats]:
         """Per variable, (*grid): noisy estimates of the variance, or NaN."""
-        return [self._squares(v) for v in range(len(self.values))]
+        found = [self._squares(v) for v in range(len(self.values))]
+        for squares, values, variance in zip(found, self.values, self.variance, strict=True):
+            # Where values stand still, rounding hides their error; it does not make them exact.
+            squares[squares * variance <= 1e-30 * values**2] = np.nan
+        return found
 
     def _squares(self, v: int) -> Floats:
         values = self.values[v]

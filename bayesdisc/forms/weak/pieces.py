@@ -13,8 +13,9 @@ from bayesdisc.data.table import Table
 from bayesdisc.forms.weak.patch import Patch
 from bayesdisc.progress import progress
 
-PIECE = 2_200_000  # values
+PIECE, RUNS = 2_200_000, 200  # in a piece, at most: values, and runs
 _SHORTEST = 32  # points along an axis: chunks thinner than this are joined
+_TRIES = 8  # samples of pieces that are read, in search of ones that are not masked
 
 T = TypeVar("T")
 
@@ -83,7 +84,7 @@ def _cuts(grid: Grid, names: Sequence[str]) -> list[list[slice]]:
     """Per axis, run first. Cuts fall between runs if they can, and else between Dask's chunks."""
     sides: Ints = np.array(grid.shape)
     chunk = np.min([getattr(grid.values[name], "chunksize", grid.shape) for name in names], axis=0)
-    sides[0] = max(min(PIECE // (len(names) * sides[1:].prod()), sides[0]), 1)
+    sides[0] = max(min(PIECE // (len(names) * sides[1:].prod()), sides[0], RUNS), 1)
     while len(names) * sides.prod() > PIECE:
         joined = (sides > chunk) & (sides >= 2 * _SHORTEST)
         axis = (sides * joined if joined.any() else sides).argmax()
@@ -103,12 +104,34 @@ def _compact(array: Any) -> Any:
     return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
 
 
+def sample_of(pieces: Sequence[Piece], share: float) -> dict[tuple[int, int], Patch]:
+    """By piece and run: this share of the pieces, from all over, and not from empty regions."""
+    wanted = int(np.clip(share * len(pieces), 1, len(pieces)))
+    golden = (np.arange(len(pieces)) - len(pieces) // 2) * (np.sqrt(5) - 1) / 2 % 1
+    order, found = golden.argsort(), []
+    for start in range(0, min(_TRIES * wanted, len(pieces)), wanted):
+        batch = [pieces[i] for i in order[start : start + wanted]]
+        for piece, patches in zip(batch, each(Piece.patches, batch), strict=True):
+            present = np.mean([np.isfinite(patch.values).mean() for patch in patches])
+            found.append((present, piece, patches))
+        found = sorted(found, key=lambda entry: -entry[0])[:wanted]
+        if found[-1][0] > 0.5:
+            break
+    return {
+        (piece.number, run): patch
+        for _, piece, patches in sorted(found, key=lambda entry: entry[1].number)
+        for run, patch in zip(piece.runs, patches, strict=True)
+    }
+
+
 def each(task: Callable[[Piece], T], pieces: Sequence[Piece]) -> list[T]:
     """The task's result for every piece, from Dask's active scheduler if it holds the values."""
     if any(piece.lazy for piece in pieces):
         import dask
+        from tqdm.dask import TqdmCallback
 
-        return list(dask.compute(*(dask.delayed(task)(piece) for piece in pieces)))
+        with TqdmCallback(desc="Reading", delay=1, leave=False, disable=None):
+            return list(dask.compute(*(dask.delayed(task)(piece) for piece in pieces)))
     results = []
     with progress("Reading", len(pieces), "piece") as bar:
         for piece in pieces:

@@ -19,32 +19,12 @@ from bayesdisc.system import System
 class WeakFit:
     data: Table | Field
     state: WeakState
-    artefacts: Ints  # candidates that were left out as errors of the grid
+    misfits: tuple[str, ...] = ()
+    artefacts: tuple[int, ...] = ()  # candidates that were left out as errors of the grid
 
     @property
     def blocks(self) -> list[WeakState]:
         return [self.state]
-
-    @property
-    def excess(self) -> Floats:
-        """(variables,): the variance that the best model leaves, over that of the white noise."""
-        state, windows = self.state, self.state.problem.windows
-        spare = max(state.about.reduced.count - np.count_nonzero(state.weights), 1)
-        return state.squares(state.weights) / spare * windows.plan.variance / windows.white
-
-    @property
-    def misfits(self) -> tuple[str, ...]:
-        state, excess = self.state, self.excess
-        share = np.sqrt(state.squares(state.weights) / (state.about.left or 1.0))
-        loud = excess > 1.2 * state.about.tolerance
-        if not loud.any() or share < max(NUMERICAL, 2 * state.allowance):
-            return ()
-        names = ", ".join(np.array(state.problem.windows.plan.expansion.names)[loud])
-        return (
-            f"The best model leaves {excess.max():,.1f} times the variance that white noise in "
-            f"{names} explains. The library may lack a term; or else the noise is correlated, "
-            "which the error bars allow for.",
-        )
 
     def record(self, weights: Floats, best: Floats, rng: np.random.Generator) -> Record:
         state, system, windows = self.state, self.state.problem.system, self.state.problem.windows
@@ -63,7 +43,7 @@ class WeakFit:
             "residual": (("observation",), matrix[:, -1] - fitted),
             "variable": (("variable",), np.array(windows.plan.expansion.names)),
             "white_noise_sd": (("variable",), np.array(list(windows.noise_sd.values()))),
-            "noise_excess": (("variable",), self.excess),
+            "noise_excess": (("variable",), state.excess),
         }
         return Record(observed_rows(windows, system, matrix[:, -1]), fit, draws, self._notes())
 
@@ -84,7 +64,7 @@ class WeakFit:
             f"{terms[j].label} is a multiple of {terms[first].label}, which stands for both."
             for j, first in problem.repeats.items()
         )
-        if len(self.artefacts):
+        if self.artefacts:
             notes.append(
                 f"Left out {', '.join(problem.system.labels[j] for j in self.artefacts)}: finite "
                 "differences on this grid would add as much. The error bars allow for that. "
@@ -96,6 +76,18 @@ class WeakFit:
                 "too short or have too many gaps for a window."
             )
         return tuple(notes)
+
+
+def misfits_of(state: WeakState) -> tuple[str, ...]:
+    loud = state.excess > 1.2 * state.about.tolerance
+    if not loud.any() or state.squares(state.weights) < NUMERICAL**2 * state.about.left:
+        return ()
+    names = ", ".join(np.array(state.problem.windows.plan.expansion.names)[loud])
+    return (
+        f"The best model leaves {state.excess.max():,.1f} times the variance that white noise in "
+        f"{names} explains. The library may lack a term; or else the noise is correlated, which "
+        "the error bars allow for.",
+    )
 
 
 def row_places(windows: Windows) -> tuple[Ints, Floats]:

@@ -12,6 +12,7 @@ from bayesdisc.forms.weak.state import WeakState
 
 _ROUNDS, _LEVELS = 8, 6  # at most: searches at one level of noise, and levels
 _SLIGHT = 16.0  # χ² of a step after which the next would be lost in the error bars
+_TELLING = 1000  # rows on which a wrong model does not pass for noise
 _FASTEST = 300  # the factor by which a variance may fall from one level to the next
 
 
@@ -23,11 +24,8 @@ def settled(problem: Problem, fitter: Fitter) -> WeakState:
     other = _from_above(problem, fitter)
     if (other.problem.windows.plan.variance > state.about.tolerance * problem.windows.white).any():
         return other
-    return max(
-        agreed(state.moved(state.weights), fitter),
-        agreed(state.moved(other.weights), fitter),
-        key=fitter.score,
-    )
+    finals = [agreed(state.moved(start.weights), fitter) for start in (state, other)]
+    return max(finals, key=fitter.score)
 
 
 def _from_above(white: Problem, fitter: Fitter) -> WeakState:
@@ -60,7 +58,11 @@ def _best(
         return float(np.square(rows.factor @ np.append(weights[rows.columns], -1)).sum())
 
     for degree in np.unique(np.append(degrees, 1).clip(1))[::-1][:3]:
-        if any(s.about.explained and (degrees[s.weights != 0] <= degree).all() for s in found):
+        if any(
+            state.about.explained
+            and (rows.count > _TELLING or (degrees[state.weights != 0] <= degree).all())
+            for state in found
+        ):
             continue
         part = rows.subset(np.flatnonzero(degrees[rows.columns] <= degree))
         plain = FixedRows(part.factor[:, :-1], part.factor[:, -1], part, np.zeros(len(degrees)))
@@ -80,8 +82,8 @@ def _best(
 
 def agreed(state: WeakState, fitter: Fitter, patient: bool = True) -> WeakState:
     """Search and renew the rows, until a model comes back with weights that barely move."""
-    seen = set()
-    for done in range(_ROUNDS):
+    seen, lowest = set(), np.inf
+    for _ in range(_ROUNDS):
         seen.add(_terms(state.weights))
         previous, state = state, fitter.step(state)
         after = previous.squares(state.weights)
@@ -89,21 +91,20 @@ def agreed(state: WeakState, fitter: Fitter, patient: bool = True) -> WeakState:
         slight = previous.squares(previous.weights) - after < _SLIGHT * noise
         if slight and _terms(state.weights) in seen:
             break
-        if not patient and done >= 2 and not previous.about.explained:
+        stuck, lowest = previous.about.leftover > 0.8 * lowest, min(previous.about.leftover, lowest)
+        if stuck and not patient and not previous.about.explained:
             break
     return replace(previous, weights=state.weights)
 
 
 def over_whole_record(state: WeakState, fitter: Fitter) -> WeakState:
-    """One pass, about the held part's weights; and another only if the model then changes."""
+    """One pass, about the held part's weights; and another only if the weights move far."""
     for _ in range(2):
         state = state.moved(state.weights)
         state = replace(state, about=replace(state.about, whole=True))
         before, state = state, replace(state, weights=fitter.step(state).weights)
-        change = (
-            state.about.rows.factor[:, :-1]
-            @ (state.weights - before.weights)[state.problem.columns]
-        )
+        rows = state.about.rows
+        change = rows.factor[:, :-1] @ (state.weights - before.weights)[rows.columns]
         if change @ change < 1e-3 * state.about.left:
             break
     return state

@@ -123,6 +123,13 @@ class WeakState:
         share = max(self.about.systematic, self.allowance)
         return float(_ALIGNED * share * np.sqrt(self.about.left or 1.0))
 
+    @property
+    def excess(self) -> Floats:
+        """(variables,): the variance that the model leaves, over that of the white noise."""
+        windows = self.problem.windows
+        spare = max(self.about.reduced.count - np.count_nonzero(self.weights), 1)
+        return self.squares(self.weights) / spare * windows.plan.variance / windows.white
+
     def squares(self, weights: Floats) -> float:
         """χ², for these weights."""
         rows = self.about.rows

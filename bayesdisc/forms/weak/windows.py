@@ -16,7 +16,7 @@ from bayesdisc.forms.weak.axis import points_for
 from bayesdisc.forms.weak.expansion import Expansion
 from bayesdisc.forms.weak.layout import Plan, blocks_of
 from bayesdisc.forms.weak.patch import is_clean, noise_variance
-from bayesdisc.forms.weak.pieces import PIECE, Piece, each, pieces_of
+from bayesdisc.forms.weak.pieces import PIECE, RUNS, Piece, each, pieces_of, sample_of
 from bayesdisc.forms.weak.spectrum import DIFFERENCES_PER_DEGREE
 from bayesdisc.forms.weak.whitening import Question, Whitened, combined
 from bayesdisc.inference.rows import SPARE_ROWS
@@ -40,16 +40,12 @@ class Windows:
         expansion = Expansion(terms, axes)
         pieces = pieces_of(data, expansion.names)
         points = sum(piece.points for piece in pieces)
-        held = int(np.clip(len(pieces) * _HELD / (points * len(expansion.names)), 1, len(pieces)))
-        sample = [pieces[int((k + 0.5) * len(pieces) / held)] for k in range(held)]
-        numbers = {piece.number for piece in sample}
+        share = _HELD / (points * len(expansion.names))
+        if isinstance(data, Field):
+            share = min(share, 2 * RUNS / len(data.runs))
+        self._patches = sample_of(pieces, share)
+        numbers = {number for number, _ in self._patches}
         self.unread = [piece for piece in pieces if piece.number not in numbers]
-
-        self._patches = {
-            (piece.number, run): patch
-            for piece, read in zip(sample, each(Piece.patches, sample), strict=True)
-            for run, patch in zip(piece.runs, read, strict=True)
-        }
         patches = list(self._patches.values())
         self._largest = max(patches, key=lambda patch: np.isfinite(patch.values).sum())
         self.clean = is_clean(self._largest)
@@ -64,7 +60,7 @@ class Windows:
         self.runs = [run for (_, run), blocks in found.items() for _ in blocks]  # of each block
         self.idle_runs = {run for _, run in found} - set(self.runs)
         if sum(block.kept.sum() for block in self.blocks) <= SPARE_ROWS:
-            raise _too_small(plan.expansion, self._largest.values.shape[1:])
+            raise _too_small(plan.expansion, self._largest.values)
         with np.errstate(all="ignore"):
             # (rows, terms), on orthonormal windows
             self.plain = np.vstack([whitening.plain(block) for block in self.blocks])
@@ -96,18 +92,18 @@ class Windows:
     @property
     def spread(self) -> Floats:
         """(variables,): the variance of the values themselves, counted as that of noise is."""
-        patches = self._patches.values()
-        scaled = [
-            np.nanvar(np.concatenate([p.values[v].ravel() for p in patches]))
-            for v in range(len(self.white))
-        ]
-        return scaled / self._largest.variance.reshape(len(self.white), -1).mean(axis=1)
+        values = np.hstack([p.values.reshape(len(self.white), -1) for p in self._patches.values()])
+        return np.nanvar(values, axis=1) / self._relative
+
+    @property
+    def _relative(self) -> Floats:
+        """(variables,): the mean of the variances that `white` multiplies."""
+        return self._largest.variance.reshape(len(self.white), -1).mean(axis=1)
 
     @property
     def noise_sd(self) -> dict[str, float]:
         """Of each variable's white noise, as the root mean square over the record."""
-        relative = self._largest.variance.reshape(len(self.white), -1).mean(axis=1)
-        sd = np.sqrt(self.white * relative).tolist()
+        sd = np.sqrt(self.white * self._relative).tolist()
         return dict(zip(self.plan.expansion.names, sd, strict=True))
 
     def whiten(self, coefficients: Floats, owners: Ints, places: Ints) -> Whitened:
@@ -125,7 +121,9 @@ class Windows:
 def highest_order(field: Field) -> int:
     """Of the derivatives in space that the grid can bear."""
     points = max(min(grid.shape[2:]) for grid in field.grids)
-    return max(order for order in range(1, 5) if order == 1 or points_for(4, order) <= points)
+    # Diffusion is too common to leave out while a single window fits; higher orders need room.
+    needs = {1: 0, 2: points_for(1, 2), 3: points_for(4, 3), 4: points_for(4, 4)}
+    return max(order for order, needed in needs.items() if needed <= points)
 
 
 def _reduced(plan: Plan, question: Question, piece: Piece) -> list[Whitened]:
@@ -138,12 +136,13 @@ def _reduced(plan: Plan, question: Question, piece: Piece) -> list[Whitened]:
     return [combined(parts).reduced()] if parts else []
 
 
-def _too_small(expansion: Expansion, shape: tuple[int, ...]) -> InputError:
+def _too_small(expansion: Expansion, values: Floats) -> InputError:
+    shape, empty = values.shape[1:], np.isnan(values).any(axis=0).mean()
     windows = int(np.ceil((SPARE_ROWS + 1) ** (1 / len(shape))))
     needed = [points_for(windows, order) for order in expansion.orders]
     return InputError(
         f"Expected at least {' × '.join(map(str, needed))} points along "
         f"{', '.join(expansion.axes)} with no long gap, for the weak form's windows, but the "
-        f"largest run has {' × '.join(map(str, shape))}. Measure at more points, use lower "
-        "derivatives, or choose another `form`."
+        f"largest run has {' × '.join(map(str, shape))}, of which {empty:.0%} are empty. Measure "
+        "at more points, use lower derivatives, or choose another `form`."
     )
