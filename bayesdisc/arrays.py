@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import njit
+from numba import config, njit
 from numpy.typing import NDArray
 
 Floats = NDArray[Any]
 Ints = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+# The cores that this process may use, or NUMBA_NUM_THREADS. No pool of threads is larger.
+CORES: int = config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -1,6 +1,5 @@
 """Run nutpie's No-U-Turn sampler on any log density that comes with its gradient."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bayesdisc.arrays import Floats
+from bayesdisc.arrays import CORES, Floats
 from bayesdisc.progress import progress
 
 LogDensity = Callable[[Floats], tuple[float, Floats]]
@@ -101,7 +100,7 @@ def _threads(log_density: LogDensity, position: Floats, chains: int) -> int:
         began = perf_counter()
         log_density(position)
         seconds = min(seconds, perf_counter() - began)
-    return max(1, min(chains, os.cpu_count() or 1, int(2 * seconds / _SECONDS_WORTH_A_THREAD)))
+    return max(1, min(chains, CORES, int(2 * seconds / _SECONDS_WORTH_A_THREAD)))
 
 
 def _wait(sampler: Any, report: Callable[[], object]) -> Any:

@@ -1,12 +1,11 @@
 """What `solve` and `forecast` share: the solver's options, and the run itself."""
 
-import os
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from bayesdisc.arrays import Floats
+from bayesdisc.arrays import CORES, Floats
 from bayesdisc.errors import InputError, whole_number
 from bayesdisc.progress import compile_notice
 from bayesdisc.sampling import check_draws
@@ -41,7 +40,7 @@ def make_solver(
         raise InputError("A kernel prior needs an even grid. Leave out `adaptive`, or `prior`.")
     if steps is not None:
         steps = whole_number(steps, "steps", 2, prior.max_steps)
-    threads = whole_number(os.cpu_count() or 1 if threads is None else threads, "threads", 1, 4096)
+    threads = whole_number(CORES if threads is None else threads, "threads", 1, 4096)
     sampler = Sampler(prior, interrogate == "sample", threads)
     return Solver(sampler, int(rng.integers(2**63)), float(rtol), steps, adaptive)
 

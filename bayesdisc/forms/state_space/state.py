@@ -1,6 +1,5 @@
 """The model linearised about one path and one set of weights: the source of the rows."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from bayesdisc.arrays import Floats, Ints
+from bayesdisc.arrays import CORES, Floats, Ints
 from bayesdisc.forms.state_space.collocation import Flow, linearise, pushed
 from bayesdisc.forms.state_space.grid import Grid
 from bayesdisc.forms.state_space.kalman import Errors, Filter, Steps
@@ -19,7 +18,7 @@ from bayesdisc.inference.rows import Rows, reduce, triangle
 
 T = TypeVar("T")
 Linear = tuple[Steps, Floats, Floats]
-_THREADS = min(os.cpu_count() or 1, 4)
+_THREADS = min(CORES, 4)
 
 
 @dataclass(frozen=True)
@@ -124,17 +123,19 @@ class PathState:
     def count(self) -> int:
         return int(self.grid.series.spare.sum())
 
+    def unseen(self, piece: Pass) -> float:
+        """The χ² of doubt that leaves no residual. Without it, β would learn that doubt away."""
+        slack = self.noise.floor**2 + self.grid.plateau[piece.nodes]
+        return float(np.vdot(piece.filter.gains.root**2, slack))
+
     def rows(self, columns: Ints | None = None) -> Rows:
         flow = self.frame.flow
         chosen = self._searched() if columns is None else columns
-        # Doubt that leaves no residual must count as if it did, or β would learn it away.
-        slack = self.noise.floor**2 + self.grid.plateau
 
         def reduced(piece: Pass) -> tuple[Floats, float, float]:
             matrix = piece.matrix(flow, chosen)[0]
             factor = triangle(matrix) if len(chosen) < 3 else reduce(matrix)
-            unseen = np.einsum("ni,ni,ni->", *[piece.filter.gains.root] * 2, slack[piece.nodes])
-            return factor, piece.filter.log_jacobian, unseen
+            return factor, piece.filter.log_jacobian, self.unseen(piece)
 
         factors, jacobians, unseen = zip(*self.each(reduced), strict=True)
         factor = np.vstack([*factors, np.zeros(len(chosen) + 1)])
