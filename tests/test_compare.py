@@ -22,7 +22,7 @@ def elpd(score, name):
 
 @pytest.mark.parametrize("method", [bd.MLII(), bd.NUTS(tune=200)], ids=["ML-II", "NUTS"])
 def test_loo_and_waic_match_exact_leave_one_out(method):
-    """The weights are so clear that their prior hardly counts, and a left-out row is Student's t."""
+    """The weights' prior hardly counts here, so a row that is left out is Student's t."""
     rng = np.random.default_rng(0)
     design = rng.uniform(-1, 1, (40, 2))
     target = design @ [3, -2] + 0.1 * rng.standard_normal(40)

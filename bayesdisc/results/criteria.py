@@ -7,10 +7,10 @@ from typing import Any
 import arviz as az
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from bayesdisc.results.container import Result, group, group_names, uses_datatree
 
+_AT_ONCE = 128  # observations, so that no second array of all the draws is needed
 _TRUSTED_PENALTY = 0.4  # per observation; Vehtari, Gelman and Gabry's limit for WAIC
 
 
@@ -27,9 +27,12 @@ def waic(result: Result) -> Any:
     log_likelihood = group(result, "log_likelihood")["y"]
     values = log_likelihood.values.reshape(-1, log_likelihood.shape[-1])
     draws, count = values.shape
-    penalty = values.var(0)
-    each = log_likelihood[0, 0].drop_vars(["chain", "draw"])
-    each = each.copy(data=logsumexp(values, 0) - np.log(draws) - penalty)
+    fit, penalty = np.empty((2, count))
+    for part in (slice(i, i + _AT_ONCE) for i in range(0, count, _AT_ONCE)):
+        top = values[:, part].max(0)
+        below = values[:, part] - top
+        fit[part], penalty[part] = top + np.log(np.exp(below).mean(0)), below.var(0)
+    each = log_likelihood[0, 0].drop_vars(["chain", "draw"]).copy(data=fit - penalty)
     doubtful = int((penalty > _TRUSTED_PENALTY).sum())
     if doubtful:
         warnings.warn(

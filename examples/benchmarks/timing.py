@@ -9,9 +9,10 @@ from pathlib import Path
 import pandas as pd
 
 
-def seconds(call: Callable[[], object], budget: float = 1.0) -> float:
-    """The best wall time of up to 15 calls, after one that is not counted. Stops at `budget`."""
-    call()
+def seconds(call: Callable[[], object], budget: float = 1.0, warm: bool = False) -> float:
+    """The best wall time of up to 15 calls, within `budget`. Unless `warm`, one more goes first."""
+    if not warm:
+        call()
     times: list[float] = []
     while len(times) < 15 and sum(times) < budget:
         began = time.perf_counter()
