@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.forms.base import Form, S, Settled, State
+from bayesdisc.forms.fixed import FixedRows
 from bayesdisc.inference.prior import REQUIRED, Prior, term_prior
 from bayesdisc.inference.regression import Layout, Regression
 from bayesdisc.inference.rows import Rows
@@ -48,7 +49,10 @@ class Search:
         self._prior.cost[system.own_terms] = 0.0  # even odds: growth, decay and damping abound
         self._prior.sign[list(system.signs)] = list(system.signs.values())
         self._prior.cost[list(system.required)] = REQUIRED
-        self._last: tuple[State, Regression] | None = None  # a search that confirmed its state
+        self._confirmed: dict[int, tuple[State, Regression]] = {}  # searches that still hold
+
+    def about(self, system: System) -> "Search":
+        return Search(system, self._bar)
 
     def _free(self, rows: Rows, flows: Ints | None = None) -> tuple[Rows, Prior, Layout]:
         """Rows over candidates as rows over free weights, which are the same without ties."""
@@ -94,7 +98,10 @@ class Search:
 
     def step(self, state: S) -> S:
         found = self._explore(state, KICKS)
-        return state.moved(self._solution(found, found.best)[0])
+        moved = state.moved(self._solution(found, found.best)[0])
+        if isinstance(moved, FixedRows):
+            self._confirmed[id(moved)] = moved, found
+        return moved
 
     def _own(self, state: State) -> tuple[Floats, float]:
         """The best weights for the state's own terms, and their score."""
@@ -132,7 +139,7 @@ class Search:
             return state, top
         if thorough and best == current and abs(gains[best]) < _SETTLED:
             bonus = {model: gain for model, gain in gains.items() if not np.isnan(gain)}
-            self._last = state, replace(found, best=best, bonus=bonus)
+            self._confirmed = {id(state): (state, replace(found, best=best, bonus=bonus))}
             return state, top
         return trials[best]
 
@@ -148,8 +155,7 @@ class Search:
 
     def regression(self, state: State) -> Regression:
         """The final rows, with the state's own model as the best."""
-        known = self._last is not None and self._last[0] is state
-        found = self._last[1] if self._last and known else self._explore(state, KICKS)
+        _, found = self._confirmed.get(id(state)) or (state, self._explore(state, KICKS))
 
         def unreduced() -> Floats:
             matrix, basis = state.matrix(found.layout.columns), found.layout.basis

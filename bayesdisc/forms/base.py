@@ -36,6 +36,9 @@ S = TypeVar("S", bound=State)
 class Fitter(Protocol):
     """The search, as a form may call on it. A score includes the rows' `log_jacobian`."""
 
+    def about(self, system: System) -> "Fitter":
+        """The same search, among another system's candidates."""
+
     def score(self, state: State) -> float:
         """Of the state's own terms, on its rows as they are."""
 

@@ -22,7 +22,7 @@ _SHORT = 150  # steps in a run
 _RETRIED = 20_000  # values, beyond which closer smoothing is not tried
 
 
-def settle(table: Table, system: System, fitter: Fitter) -> Rung:
+def settle(table: Table, system: System, fitter: Fitter) -> tuple[Ladder, Rung]:
     first, smoothing = first_state(table, system)
     ladder = Ladder(fitter, smoothing, first.grid.series.span)
     best = ladder.descend(first, max(SHORTEST, smoothing.min() / 10))
@@ -45,7 +45,7 @@ def settle(table: Table, system: System, fitter: Fitter) -> Rung:
         best, before = _from_dense(ladder, state, dense, best), best
         if best.score > before.score + _DECISIVE:
             break
-    return ladder.polish(best)
+    return ladder, ladder.polish(best)
 
 
 def _too_smooth(rung: Rung, tolerated: float = 0.03) -> bool:

@@ -8,6 +8,7 @@ from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Fitter, Predictor, Record
 from bayesdisc.forms.state_space.attempts import settle
+from bayesdisc.forms.state_space.criticism import criticised
 from bayesdisc.forms.state_space.record import record_of
 from bayesdisc.forms.state_space.saved import restored
 from bayesdisc.forms.state_space.state import PathState
@@ -24,8 +25,8 @@ class StateSpace:
 
     def settle(self, data: Table, system: System, fitter: Fitter) -> "_Settled":
         with np.errstate(all="ignore"):  # a poor trial model overflows, and then scores -inf
-            rung = settle(data, system, fitter)
-        return _Settled([rung.state], data, system, rung.kicked, ())
+            rung, found = criticised(*settle(data, system, fitter), data, system)
+        return _Settled([rung.state], data, system, rung.kicked, found)
 
     def predictor(
         self, data: Table, system: System, fit: dict[str, Floats], columns: Ints

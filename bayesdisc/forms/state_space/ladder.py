@@ -12,6 +12,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Mask
 from bayesdisc.forms.base import Fitter
 from bayesdisc.forms.state_space.correlation import learn_correlation
+from bayesdisc.forms.state_space.dispersion import between_stretches
 from bayesdisc.forms.state_space.line import climb
 from bayesdisc.forms.state_space.measurement import learn_measurement
 from bayesdisc.forms.state_space.noise import EXTRA
@@ -141,4 +142,14 @@ class Ladder:
             rung, settled = show("polish", self.chosen(learnt.state, learnt.reach)), learnt.score < rung.score + 1 and finer is rung
             if settled and np.array_equal(rung.state.weights, learnt.state.weights):
                 break
+        return rung
+
+    def tempered(self, rung: Rung, least: float) -> Rung:
+        """Choose again with the rows' dispersion allowed for, until that stops growing."""
+        for _ in range(6):
+            least = max(between_stretches(rung.state), least)
+            if abs(np.log(least / rung.state.dispersion)) < 0.2:
+                break
+            rung = self.rekicked(self.chosen(replace(rung.state, dispersion=least), rung.reach))
+            rung = show(f"temper {least:.1f}", self.chosen(rung.state, rung.reach))
         return rung
