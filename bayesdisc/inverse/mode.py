@@ -12,7 +12,7 @@ from bayesdisc.inverse.forward import MAX_STEPS, Forward, enough_steps
 from bayesdisc.inverse.priors import WIDTH, Priors
 from bayesdisc.inverse.search import climb, correlation, search
 
-RTOL = 1e-3  # of the first grids; the last one is judged against the noise
+RTOL = 1e-2  # of the first grids; the last one is judged against the noise
 CLEAN = 1e-5  # noise, as a share of the spread
 HARMLESS = 0.05  # the solver's error, squared and summed in units of the noise
 
@@ -54,7 +54,7 @@ def find_mode(
     count = needed(mode.draws(normals)[: len(z)])
     checked = replace(mode.density, forward=Forward(experiment, count))
     harm = np.nan_to_num((checked.predict(mode.position[:, None])[1].v ** 2).sum())
-    count = int(min(count * np.clip((harm / HARMLESS) ** (1 / 6), 1, 8), MAX_STEPS))
+    count = int(min(count * np.clip((harm / HARMLESS) ** (1 / 6), 1, 20), MAX_STEPS))
     return _settle(replace(mode.density, forward=on_grid(count)), mode.position[: len(z)])
 
 

@@ -132,7 +132,7 @@ class DensePlan:
                 gains = np.array([self.node_gains[i, :i], self.slope_gains[i, :i]])
                 moved, slope = np.tensordot(gains, residuals[:i], 1)
                 if noise and noise.sampled:
-                    moved += self.sd[i] * noise.scale[:, None] * noise.rng.standard_normal(shape)
+                    moved += self.sd[i] * noise.scale[:, None] * noise.normals(*shape)
                 answer = problem.evaluate(time, problem.start + moved)
                 residuals[i] = (answer - slope) / self.slope_gains[i, i]
                 failed = ~np.isfinite(residuals[i]).all(axis=0) | (failed_at < time)
@@ -146,7 +146,7 @@ class DensePlan:
             if self.root is None:
                 variances, directions = np.linalg.eigh(self.covariance)
                 self.root = directions * np.sqrt(variances.clip(0))
-            normals = noise.rng.standard_normal(paths.shape) * noise.scale[:, None]
+            normals = noise.normals(*paths.shape) * noise.scale[:, None]
             paths += np.tensordot(self.root, normals, 1)
         failed_at = np.minimum(failed_at, problem.ends_at)
         paths[self.times == self.grid[0]] = problem.start

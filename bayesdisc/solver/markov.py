@@ -132,9 +132,9 @@ class MarkovPlan:
         shape = (len(times) - 1, *problem.start.shape)
         normals = kicks = np.empty((0, 0, 0))
         if noise and noise.sampled:
-            normals = noise.rng.standard_normal(shape)
+            normals = noise.normals(*shape)
         if noise and problem.kicks is not None:
-            kicks = problem.kicks @ noise.rng.standard_normal(shape)
+            kicks = problem.kicks @ noise.normals(*shape)
             kicks *= np.sqrt(np.diff(times))[:, None, None]
         drivers = np.empty((len(times) - 1, 0))
         if isinstance(problem.slope, Program):
@@ -162,7 +162,7 @@ def _sample_backward(record: Record, group: Ints, alive: Ints, noise: Noise | No
     def normals(count: int) -> Floats:
         if noise is None:
             return np.empty((0, 0, 0, 0))
-        return noise.rng.standard_normal((count, *shape)) * noise.scale[:, None, None]
+        return noise.normals(count, *shape) * noise.scale[:, None, None]
 
     shift = record.roots[-1, group, :3, :3] @ normals(1)[0] if noise else np.zeros(shape)
     length = max(STRETCH // shift.size, 1)

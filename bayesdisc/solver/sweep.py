@@ -69,17 +69,17 @@ def advance(
             for j in range(d):
                 g = group[j]
                 a0, a1, a2 = step[g, 3, 0], step[g, 3, 1], step[g, 3, 2]
-                u, slope, bend, asked = mean[j, 0], mean[j, 1], mean[j, 2], registers[j]
                 for i in range(lanes):
-                    u[i] = asked[i] = a0 * u[i] + a1 * slope[i] + a2 * bend[i]
-                    slope[i] += h * bend[i]
+                    u = a0 * mean[j, 0, i] + a1 * mean[j, 1, i] + a2 * mean[j, 2, i]
+                    mean[j, 0, i] = registers[j, i] = u
+                    mean[j, 1, i] += h * mean[j, 2, i]
                 if len(kicks):
                     for i in range(lanes):
-                        u[i] = asked[i] = u[i] + kicks[n, j, i]
+                        mean[j, 0, i] = registers[j, i] = mean[j, 0, i] + kicks[n, j, i]
                 if len(normals):
                     sd = scale[j] * np.sqrt(joint[g, 0, 0])
                     for i in range(lanes):
-                        asked[i] += sd * normals[n, j, i]
+                        registers[j, i] += sd * normals[n, j, i]
             if asks[n]:
                 for k in range(drivers.shape[1]):
                     for i in range(lanes):
@@ -93,15 +93,15 @@ def advance(
             for i in range(lanes):
                 excess[i] = 0.0
             for j in range(d):
-                g, answer = group[j], registers[program.outputs[j]]
-                u, slope, first_gain = mean[j, 0], mean[j, 1], gain[g, 0]
+                g, answer = group[j], program.outputs[j]
+                first_gain = gain[g, 0]
                 for i in range(lanes):
-                    residual[i] = answer[i] - slope[i]
-                    excess[i] += abs(first_gain * residual[i]) - LOST * abs(u[i])
+                    residual[i] = registers[answer, i] - mean[j, 1, i]
+                    excess[i] += abs(first_gain * residual[i]) - LOST * abs(mean[j, 0, i])
                 for k in range(6):
-                    part, share = mean[j, k], gain[g, k]
+                    share = gain[g, k]
                     for i in range(lanes):
-                        part[i] += share * residual[i]
+                        mean[j, k, i] += share * residual[i]
                 residuals[n, j] = residual[0] ** 2 / variance[g]
             for i in range(lanes):
                 lost_since[i] = np.inf if excess[i] <= 0 else min(lost_since[i], times[n + 1])

@@ -1,0 +1,42 @@
+"""An inverse problem on a coarse grid: ignoring the solver's error gives a sure and wrong answer."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from matplotlib import pyplot
+
+import bayesdisc as bd
+
+EQUATIONS, START = {"x_t": "x*(a - y)", "y_t": "y*(x - c)"}, {"x": 1, "y": 1}
+TRUTH = {"a": 1.5, "c": 3.0}
+FITS = {
+    "100 steps, taken as exact": {"steps": 100, "solver_error": False},
+    "100 steps, with the solver's error": {"steps": 100},
+    "the default grid": {},
+}
+
+
+def main(small: bool, out: Path) -> None:
+    t, rng = np.arange(21) / 2, np.random.default_rng(0)
+    path = bd.solve(EQUATIONS, START, t, parameters=TRUTH, rtol=1e-7, draws=1, seed=0).isel(draw=0)
+    data = {"t": t[1:]} | {x: path[x].values[1:] + rng.normal(0, 0.01, 20) for x in START}
+    known = {"start": {"t": 0, **START}, "noise": dict.fromkeys(START, 0.01), "seed": 0}
+
+    figure, axes = pyplot.subplots(figsize=(6.5, 4), layout="constrained")
+    for (label, options), colour in zip(
+        FITS.items(), ("#D55E00", "#0072B2", "#009E73"), strict=True
+    ):
+        with warnings.catch_warnings(action="ignore", category=bd.MisfitWarning):
+            result = bd.estimate(data, EQUATIONS, {"a": 1, "c": 2}, **known, **options)
+        print(label, bd.summary(result).to_string(index=False), sep="\n")
+        a, c = (result["posterior"][name].values.ravel() for name in TRUTH)
+        axes.plot(a, c, ".", color=colour, markersize=2, label=label)
+    axes.plot(*TRUTH.values(), "k+", markersize=14)
+    axes.set(xlabel="a", ylabel="c")
+    axes.legend(markerscale=5, frameon=False)
+    figure.savefig(out / "coarse_grid.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main(small=False, out=Path())

@@ -1,0 +1,93 @@
+"""Zhang and Lin's example (e): from 31 values on [0, 3], predict a function on [3, 6].
+
+Three ways are compared, by the median over noise draws of the root mean square error: a polynomial
+of degree 4, the paper's procedure, and the default. The paper's tables 6 and 7 show one noise draw.
+"""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot
+
+import bayesdisc as bd
+
+PAST, FUTURE = np.linspace(0, 3, 31), np.linspace(3, 6, 31)
+LIBRARY = ["1", "t", "y", "sin(t)", "cos(t)"]
+LEVELS = (0, 0.01, 0.02, 0.04, 0.1)  # of noise, as a share of the sd of y
+FUNCTIONS = {
+    "1 + t + 10 exp(-t)": lambda t: 1 + t + 10 * np.exp(-t),
+    "1 + t + 2 sin t": lambda t: 1 + t + 2 * np.sin(t),
+}
+PUBLISHED = dict(
+    zip(
+        FUNCTIONS,
+        [(1e-4, 0.0479, 0.2083, 0.2369, 1.031), (0, 0.0277, 0.0583, 0.0561, 0.3243)],
+        strict=True,
+    )
+)
+
+
+def polynomial(y, seed):
+    return np.polynomial.Polynomial.fit(PAST, y, 4)(FUTURE)[None]
+
+
+def paper(y, seed):
+    """Central differences at the middle 27 points, Algorithm 1, and a start at the last sample."""
+    slope = (y[:-4] - 8 * y[1:-3] + 8 * y[3:-1] - y[4:]) / 1.2
+    data = {"t": PAST[2:-2], "y": y[2:-2], "y_t": slope}
+    result = bd.discover(data, LIBRARY, method=bd.MLII(threshold=0.05), seed=seed)
+    return bd.forecast(result, FUTURE, {"y": y[-1]}, seed=seed)["y"].values
+
+
+def default(y, seed):
+    result = bd.discover({"t": PAST, "y": y}, LIBRARY, seed=seed)
+    return bd.forecast(result, FUTURE, seed=seed)["y"].values
+
+
+def predictions(function, level, seed):
+    clean = function(PAST)
+    y = clean + level * clean.std() * np.random.default_rng(seed).standard_normal(len(PAST))
+    with warnings.catch_warnings(action="ignore"):
+        return y, {way.__name__: way(y, seed) for way in (polynomial, paper, default)}
+
+
+def errors(function, level, repeats):
+    """Of the median of each way's draws."""
+    found = [predictions(function, level, seed)[1] for seed in range(repeats if level else 1)]
+    gaps = {way: [np.median(f[way], axis=0) - function(FUTURE) for f in found] for way in found[0]}
+    return {way: np.median(np.sqrt(np.mean(np.square(gap), axis=1))) for way, gap in gaps.items()}
+
+
+def draw(axes, name, function):
+    y, ways = predictions(function, 0.04, 0)
+    for (way, draws), colour in zip(ways.items(), ("#009E73", "#D55E00", "#0072B2"), strict=True):
+        low, median, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
+        axes.plot(FUTURE, median, color=colour, label=way)
+        axes.fill_between(FUTURE, low, high, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(PAST, y, "k.", label="data, 4% noise")
+    axes.plot(FUTURE, function(FUTURE), "k--", linewidth=1, label="truth")
+    axes.set(title=name, xlabel="t", ylim=(0, 12))
+
+
+def main(small: bool, out: Path) -> None:
+    rows = [
+        {"function": name, "noise": f"{level:.0%}", "published": published}
+        | errors(function, level, 1 if small else 100)
+        for name, function in FUNCTIONS.items()
+        for level, published in list(zip(LEVELS, PUBLISHED[name], strict=True))[
+            -1 if small else 0 :
+        ]
+    ]
+    table = pd.DataFrame(rows).eval("ratio = default / paper")
+    print(table.to_string(index=False, float_format="{:.3g}".format))
+    figure, row = pyplot.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
+    for axes, item in zip(row, FUNCTIONS.items(), strict=True):
+        draw(axes, *item)
+    row[1].legend(frameon=False, ncols=2)
+    figure.savefig(out / "prediction.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main(small=False, out=Path())

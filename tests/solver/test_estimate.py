@@ -1,0 +1,202 @@
+"""`estimate` and `ode_likelihood`, against closed-form posteriors and coverage counts."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from estimate_coverage import EQUATIONS, START, TRUTH, T, hits, noisy
+from scipy import stats
+
+import bayesdisc as bd
+from bayesdisc.inverse.likelihood import likelihood
+
+GUESS = {"a": 1.0, "c": 2.0}
+LINE = pd.DataFrame({"t": np.arange(8.0), "x": [1.2, 1.3, 2.4, 2.2, 3.3, 3.3, 4.4, 4.2]})
+
+
+def assert_finds(result, truth, precision):
+    rows = bd.summary(result).set_index("parameter").loc[list(truth)]
+    assert (abs(rows["mean"] - pd.Series(truth)) < 3.5 * rows["sd"]).all()
+    assert (rows["sd"] < precision * abs(rows["mean"])).all()
+
+
+def test_the_likelihood_is_the_gaussian_with_the_error_added():
+    y, mean, error, sd = np.random.default_rng(0).uniform(0.5, 2, (4, 6))
+    covariance = np.diag(sd**2) + np.outer(error, error)
+    fit, whole = (
+        likelihood(y, mean, error, sd),
+        stats.multivariate_normal(mean, covariance).logpdf(y),
+    )
+    others = stats.multivariate_normal(mean[1:], covariance[1:, 1:]).logpdf(y[1:])
+    assert fit.log == pytest.approx(whole)
+    assert fit.pointwise()[0] == pytest.approx(whole - others)
+
+
+def test_solver_error_restores_coverage_on_a_coarse_grid():
+    low, _ = stats.binom(100, 0.95).interval(0.999)
+    assert (hits(100, steps=100, solver_error=True) >= low).all()
+    assert hits(20, steps=100, solver_error=False)[0] <= 2
+
+
+@pytest.mark.parametrize("method", [bd.Laplace(), bd.NUTS(chains=2, tune=100)])
+def test_few_data_give_the_exact_student_posterior(method):
+    result = bd.estimate(LINE, {"x_t": "v"}, {"v": 1}, method=method, draws=2000, seed=0)
+    line = stats.linregress(LINE["t"], LINE["x"])
+    exact = stats.t(len(LINE) - 2, line.slope, line.stderr)
+    assert stats.kstest(result["posterior"]["v"].values.ravel(), exact.cdf).statistic < 0.05
+    assert result["posterior"]["v"].std() == pytest.approx(exact.std(), rel=0.12)
+
+
+def test_a_pymc_prior_gives_the_conjugate_posterior():
+    priors = {"v": pm.Normal.dist(0.3, 0.02)}
+    result = bd.estimate(LINE, {"x_t": "v"}, priors, start={"x": 1}, noise={"x": 0.3}, seed=0)
+    precision = 0.02**-2 + (LINE["t"] ** 2).sum() / 0.09
+    mean = (0.3 / 0.02**2 + LINE["t"] @ (LINE["x"] - 1) / 0.09) / precision
+    draws = result["posterior"]["v"].values.ravel()
+    assert stats.kstest(draws, stats.norm(mean, precision**-0.5).cdf).statistic < 0.05
+
+
+def test_a_bounded_prior_truncates():
+    priors = {"v": pm.Uniform.dist(0, 0.5)}
+    result = bd.estimate(LINE, {"x_t": "v"}, priors, start={"x": 1}, noise={"x": 0.3}, seed=0)
+    square = (LINE["t"] ** 2).sum()
+    mean, sd = LINE["t"] @ (LINE["x"] - 1) / square, 0.3 / np.sqrt(square)
+    exact = stats.truncnorm(-mean / sd, (0.5 - mean) / sd, mean, sd)
+    assert stats.kstest(result["posterior"]["v"].values.ravel(), exact.cdf).statistic < 0.06
+
+
+@pytest.mark.parametrize("guess", [GUESS, {"a": 10, "c": 0.2}, {"a": 0, "c": 0}])
+def test_poor_guesses_and_unknown_starts(guess):
+    result = bd.estimate(noisy(0.2), EQUATIONS, guess, seed=0)
+    assert_finds(result, {"a": 1.5, "c": 3}, 0.03)
+    assert result["posterior"]["start"].mean(["chain", "draw"]).values == pytest.approx(
+        TRUTH[0], rel=0.15
+    )
+
+
+def test_unmeasured_states_and_observation_maps():
+    data = noisy(0.05)
+    assert_finds(bd.estimate(data[["t", "x"]], EQUATIONS, GUESS, seed=0), {"a": 1.5, "c": 3}, 0.02)
+    total = {"t": T, "signal": 40 * (data["x"] + data["y"])}
+    result = bd.estimate(
+        total,
+        EQUATIONS,
+        GUESS | {"gain": 10},
+        start=START,
+        observe={"signal": "gain*(x + y)"},
+        seed=0,
+    )
+    assert_finds(result, {"a": 1.5, "c": 3, "gain": 40}, 0.02)
+
+
+def test_runs_inputs_gaps_and_second_order():
+    rng, runs = np.random.default_rng(1), []
+    for phase, samples in [(0, 80), (2, 50)]:
+        t = np.sort(rng.uniform(0, 6, samples))
+        q = np.cos(2 * t + phase) + np.sin(t) / 2 + 0.05 * rng.standard_normal(samples)
+        runs.append(pd.DataFrame({"t": t, "q": np.where(t % 1 < 0.1, np.nan, q), "f": np.sin(t)}))
+    result = bd.estimate(runs, {"q_tt": "b*f - k*q"}, {"k": 1, "b": 1}, seed=0)
+    assert_finds(result, {"k": 4, "b": 1.5}, 0.03)
+    t = np.linspace(5, 9, 41)
+    paths = bd.forecast(result, [7, 9], inputs={"t": t, "f": np.sin(t)}, seed=0)
+    truth = np.cos(2 * paths["t"] + 2) + np.sin(paths["t"]) / 2
+    assert (abs(paths["q"].mean("draw") - truth) < 3.5 * paths["q"].std("draw")).all()
+
+
+def test_clean_data_give_the_parameters_without_complaint():
+    rows = bd.summary(bd.estimate(noisy(0), EQUATIONS, GUESS, draws=40, seed=0))
+    assert rows["mean"].tolist() == pytest.approx([1.5, 3], rel=1e-7)
+
+
+def test_parameters_that_only_act_together_are_named():
+    with pytest.warns(bd.AmbiguityWarning, match="do not determine v, w"):
+        result = bd.estimate(LINE, {"x_t": "v + w"}, {"v": 1, "w": 1}, seed=0)
+    draws = result["posterior"]
+    assert draws["v"].std() > 10
+    assert (draws["v"] + draws["w"]).mean() == pytest.approx(0.48, abs=0.02)
+
+
+def test_wrong_equations_warn_and_widen():
+    t = np.linspace(0, 4, 200)
+    data = {"t": t, "x": np.exp(-t) + 0.01 * np.random.default_rng(0).standard_normal(200)}
+    with pytest.warns(bd.MisfitWarning, match="correlated"):
+        result = bd.estimate(data, {"x_t": "-k*x^2"}, {"k": 1}, seed=0)
+    assert bd.summary(result)["sd"][0] > 0.1
+    assert "MisfitWarning" in str(bd.equations(result))
+
+
+def test_the_verbs_take_a_reopened_estimate(tmp_path):
+    t = np.linspace(0, 4, 100)
+    data = {"t": t, "x": np.exp(-t) + 0.1 * np.random.default_rng(0).standard_normal(100)}
+    bd.estimate(data, {"x_t": "-k*x"}, {"k": 2}, seed=0).to_netcdf(
+        tmp_path / "fit.nc", engine="h5netcdf"
+    )
+    right, wrong = (
+        az.from_netcdf(tmp_path / "fit.nc"),
+        bd.estimate(data, {"x_t": "-k*x^2"}, {"k": 2}, seed=0),
+    )
+    assert str(bd.equations(right)).startswith("x_t = -k*x\nk = ")
+    assert bd.equations(right).sympy()["x_t"].subs("x", 1) == pytest.approx(-1, abs=0.2)
+    assert list(bd.compare({"wrong": wrong, "right": right}).index) == ["right", "wrong"]
+    bd.plot_fit(right)
+    bd.plot_forecast(bd.forecast(right, [5, 6], seed=0), right)
+    with pytest.raises(bd.InputError, match="is of `estimate`"):
+        bd.candidates(right)
+
+
+def test_alpha_pinene_matches_the_published_rates(shared_data):
+    from alpha_pinene import EQUATIONS, PUBLISHED, START
+
+    guesses = dict.fromkeys(PUBLISHED, 1e-4)
+    result = bd.estimate(
+        shared_data / "real" / "alpha_pinene.csv", EQUATIONS, guesses, start=START, seed=0
+    )
+    assert_finds(result, PUBLISHED, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"parameters": {"v": 1, "w": 1}}, "'w' is in no equation"),
+        ({"parameters": {"v": "fast"}}, "finite numbers"),
+        ({"parameters": {"v": pm.Poisson.dist(3)}}, "continuous distribution"),
+        ({"equations": {"z_t": "v"}}, "column named after a state"),
+        ({"observe": {"y": "x"}}, "to name columns"),
+        ({"start": {"z": 1}}, "to name states"),
+        ({"start": {"t": 3}}, "at or before"),
+        ({"start": {"x": [1, 2]}}, "one for each"),
+        ({"data": LINE[:3]}, "at least 5 measured values"),
+        ({"method": bd.MLII()}, "Laplace"),
+        ({"equations": {"x_t": "log(-1 - v^2)"}}, "not finite"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(changes, message):
+    with pytest.raises(bd.InputError, match=message):
+        bd.estimate(**{"data": LINE, "equations": {"x_t": "v"}, "parameters": {"v": 1}} | changes)
+
+
+def test_ode_likelihood_has_the_right_value_and_gradient():
+    data = noisy(0.2)
+    with pm.Model() as model:
+        a, x, sd = (pm.Flat(n, initval=v) for n, v in {"a": 1.5, "x": 1.0, "sd": 0.3}.items())
+        options = {"start": START | {"x": x}, "noise": {"x": sd, "y": 0.2}}
+        bd.ode_likelihood("fine", data, EQUATIONS, {"a": a, "c": 3}, **options)
+        bd.ode_likelihood("coarse", data, EQUATIONS, {"a": a, "c": 3}, steps=100, **options)
+    point = {"a": 1.5, "x": 1.0, "sd": 0.3}
+    exact = stats.norm(TRUTH, [0.3, 0.2]).logpdf(data[["x", "y"]]).sum()
+    value, fine = (model.compile_logp(v, mode="FAST_COMPILE") for v in (None, [model["fine"]]))
+    assert fine(point) == pytest.approx(exact, abs=0.01)
+    slopes = [
+        (value(point | {n: v + 1e-6}) - value(point | {n: v - 1e-6})) / 2e-6
+        for n, v in point.items()
+    ]
+    assert model.compile_dlogp()(point) == pytest.approx(slopes, rel=1e-5)
+
+
+def test_ode_likelihood_supplies_what_is_not_given_and_needs_a_model():
+    with pm.Model() as model:
+        bd.ode_likelihood("fit", LINE, {"x_t": "v"}, {"v": pm.Normal("v")})
+    assert {"fit_start_x", "fit_noise_x"} < set(model.named_vars)
+    with pytest.raises(bd.InputError, match="in context"):
+        bd.ode_likelihood("fit", LINE, {"x_t": "v"}, {"v": 1})
