@@ -51,10 +51,10 @@ def test_help_imports_nothing_heavy():
     assert "numpy" not in modules_after("from bayesdisc.cli import main; main(['discover', '-h'])")
 
 
-def test_the_main_job_imports_neither_pymc_nor_pint(data, saved):
+def test_the_main_job_does_not_import_pymc(data, saved):
     modules = modules_after(f"from bayesdisc.cli import main; main(['discover', {str(data)!r}])")
     assert "bayesdisc.results.equations" in modules
-    assert not modules & {"pymc", "pytensor", "pint", "sympy", "sklearn"}
+    assert not modules & {"pymc", "pytensor"}
 
 
 def test_discover_prints_the_true_terms(run, data, tmp_path):

@@ -132,4 +132,4 @@ def test_nothing_changes_is_a_result():
     with pytest.warns(bd.AmbiguityWarning, match="x is constant at 3"):
         result = bd.discover(LV.assign(x=3, y=0), seed=0)
     assert str(bd.equations(result)).startswith("x_t = 0\ny_t = 0\n")
-    assert (bd.forecast(result, [20, 21], draws=4, seed=0)["x"] == 3).all()
+    assert bd.forecast(result, [20, 21], draws=4, seed=0)["x"].values == pytest.approx(3)

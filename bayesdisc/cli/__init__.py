@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from bayesdisc.progress import compile_notice
 
         with compile_notice(), warnings.catch_warnings(action="default", category=UserWarning):
+            warnings.simplefilter("ignore", FutureWarning)  # news for programmers, as from ArviZ
             warnings.showwarning = _show_warning
             getattr(commands, options.command)(options)
         sys.stdout.flush()

@@ -31,13 +31,13 @@ def forecast_times(result: Result, until: str, points: int) -> Floats:
 def band_table(paths: xr.Dataset) -> pd.DataFrame:
     """Per time, each state's median and central 95% over the draws that are still finite.
 
-    A field is reduced to its mean over space.
+    A field is reduced to its root mean square over space.
     """
     columns = {"t": paths["t"].values}
     for name, values in paths.drop_vars("diverged_at").items():
         space = [dim for dim in values.dims if dim not in ("draw", "t")]
-        label = f"mean {name}" if space else name
-        draws = pd.DataFrame(values.mean(space).transpose("draw", "t").values)
+        label, sizes = (f"rms {name}", (values**2).mean(space) ** 0.5) if space else (name, values)
+        draws = pd.DataFrame(sizes.transpose("draw", "t").values)
         columns |= {f"{label}{end}": draws.quantile(q).to_numpy() for end, q in _QUANTILES.items()}
     if paths["diverged_at"].notnull().any():
         columns["share diverged"] = draws.isna().mean().to_numpy()

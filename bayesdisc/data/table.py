@@ -16,10 +16,15 @@ class Clock:
     origin: str = ""  # for dates, the ISO date at t = 0
 
     @property
+    def scale(self) -> str:
+        """Such as "days since 2024-03-31"."""
+        return self.unit + (
+            f" since {self.origin.removesuffix('T00:00:00')}" if self.origin else ""
+        )
+
+    @property
     def label(self) -> str:
-        """Such as "date (days since 2024-03-31)"."""
-        since = f" since {self.origin.removesuffix('T00:00:00')}" if self.origin else ""
-        return f"{self.column} ({self.unit}{since})" if self.unit else self.column
+        return f"{self.column} ({self.scale})" if self.unit else self.column
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,8 @@ def equations(result: Result) -> Equations:
 def _notes(result: Result) -> list[str]:
     saved, remarks = settings(result), []
     if (clock := stored.clock(result)) and clock != Clock():
-        remarks.append(f"In the equations, t is {clock.label}.")
+        what = clock.label if clock.column != "t" else f"in {clock.scale}"
+        remarks.append(f"In the equations, t is {what}.")
     remarks += saved["notes"]
     remarks += [f"MisfitWarning: {text}" for text in saved["misfits"]]
     remarks += [f"AmbiguityWarning: {text}" for text in saved["ambiguities"]]
