@@ -32,8 +32,6 @@ def noise_notes(state: PathState, kicked: Mask, table: Table, labels: Floats) ->
     if count := noise.outliers.sum():
         places = (f"{labels[i]} at {table.place(row)}" for row, i in np.argwhere(noise.outliers))
         notes.append(f"Set aside {count} outlier(s), marked in fit.outlier: {_listed(places)}.")
-    if empty := (~series.seen[:, measured]).sum():
-        notes.append(f"Used {series.seen.sum()} values; {empty} cells are empty.")
     if short := (series.spare == 0).sum():
         notes.append(f"{short} run(s) have too few values to say more than where they start.")
     return tuple(notes)
