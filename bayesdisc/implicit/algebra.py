@@ -21,6 +21,7 @@ def powers(term: Expr) -> dict[Expr, float]:
     return {base: exponent for base, exponent in factors if base.op != "number"}
 
 
+@lru_cache(maxsize=1 << 14)
 def divided(term: Expr, factor: Expr) -> Expr:
     return ex.multiply(term, ex.power(factor, ex.number(-1)))
 
@@ -48,8 +49,8 @@ def cancelled(relation: Sequence[Term], terms: Sequence[Term], scope: Scope) -> 
 
 def includes(terms: Sequence[Expr], part: Sequence[Expr]) -> bool:
     """Whether the terms hold all of `part`, as it is or times some factor."""
-    factors = (divided(term, part[0]) for term in terms)
-    return any(all(ex.multiply(factor, one) in terms for one in part) for factor in factors)
+    ratios = {divided(one, part[0]) for one in part}
+    return any(ratios <= {divided(term, first) for term in terms} for first in terms)
 
 
 @lru_cache(maxsize=64)
@@ -65,6 +66,15 @@ def quotients(terms: tuple[Expr, ...]) -> Ints:
         for base in factors
     ]
     return np.array(table, np.intp).reshape(len(factors), len(terms))
+
+
+@lru_cache(maxsize=64)
+def divisors(terms: tuple[Expr, ...]) -> Mask:
+    """(terms, terms): whether the first is another that divides the second."""
+    factors = dict.fromkeys(base for term in terms for base in powers(term))
+    exponents = np.array([[powers(term).get(base, 0.0) for base in factors] for term in terms])
+    gap = exponents - exponents[:, None]
+    return (gap >= 0).all(2) & (gap > 0).any(2)
 
 
 @lru_cache(maxsize=64)

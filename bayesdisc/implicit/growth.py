@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
+import numpy as np
+
+from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.implicit import algebra
 from bayesdisc.implicit.laws import Findings, Hunt, Law, extended
@@ -12,16 +16,18 @@ from bayesdisc.terms.library import Term
 
 
 def hunts(problem: Problem, stages: Iterable[Families]) -> Iterator[Hunt]:
-    """The stages that the data can bear. Only the first must be one of them."""
+    """The stages that the data can bear, as they must the first."""
     for number, families in enumerate(stages):
-        try:
-            hunt = problem.hunt(families)
-        except InputError:  # higher derivatives need longer runs
-            if not number:
-                raise
-        else:
-            if hunt is not None:
-                yield hunt
+        if hunt := _if_bearable(problem, families) if number else problem.hunt(families):
+            yield hunt
+
+
+def _if_bearable(problem: Problem, families: Families) -> Hunt | None:
+    """For terms that the user did not ask for. Higher derivatives need longer runs."""
+    try:
+        return problem.hunt(families)
+    except InputError:
+        return None
 
 
 def find_laws(problem: Problem) -> tuple[Findings, list[Hunt]]:
@@ -33,10 +39,35 @@ def find_laws(problem: Problem) -> tuple[Findings, list[Hunt]]:
         if all(map(findings.settled, problem.states)):
             break
     laws = {state: _simplest(problem, law) for state, law in findings.laws.items()}
-    further = tuple(_simplest(problem, law) for law in findings.further)
-    if tried and len(problem.data.runs) > 1 and len(problem.scope.axes) == 1 and not further:
-        further = _conserved(problem, tried[-1], replace(findings, laws=laws))
-    return Findings(laws, further), tried
+    further = [_simplest(problem, law) for law in findings.further if not _is_union(problem, law)]
+    if tried and isinstance(problem.data, Table) and len(problem.data.runs) > 1 and not further:
+        found = _conserved(problem, tried[-1], findings)
+        further = [law for law in found if not _is_union(problem, law)]
+    return Findings(laws, tuple(further)), tried
+
+
+def _is_union(problem: Problem, law: Law) -> bool:
+    """Whether it may be the product of simpler relations, one for each run, and so no law."""
+    table, degree = problem.data, max(map(ex.degree, law.exprs))
+    if not (isinstance(table, Table) and 1 < len(table.runs) <= degree):
+        return False
+    library = (law.terms[j] for j in law.ranking.choices.places)
+    lower = tuple(term for term in library if ex.degree(term.expr) < degree)
+    for number, ends in enumerate(pairwise(table.bounds)):
+        rows = slice(*ends)
+        alone = replace(
+            table,
+            t=table.t[rows],
+            bounds=np.array([0, ends[1] - ends[0]]),
+            runs=table.runs[number : number + 1],
+            columns={name: column[rows] for name, column in table.columns.items()},
+            noise={name: sd[rows] for name, sd in table.noise.items()},
+        )
+        hunt = _if_bearable(replace(problem, data=alone), [lower])
+        own = hunt and hunt.best(algebra.time_order(law.leader), lambda _: True, closest=False)
+        if not (own and own.ranking.close):
+            return False
+    return True
 
 
 def _simplest(problem: Problem, law: Law) -> Law:
@@ -53,7 +84,8 @@ def _simplest(problem: Problem, law: Law) -> Law:
 def _conserved(problem: Problem, hunt: Hunt, findings: Findings) -> tuple[Law, ...]:
     """Quantities that keep a different value in each run: sums of terms whose rate is zero."""
     top = max(algebra.time_order(term.expr) for term in hunt.terms)
-    if top == 0 and any(law.ranking.close for law in findings.laws.values()):
+    static = top == 0 and any(law.ranking.close for law in findings.laws.values())
+    if static or len(problem.states) * max(top, 1) < 2:
         return ()
 
     def is_of_state(term: Term) -> bool:
@@ -69,9 +101,7 @@ def _conserved(problem: Problem, hunt: Hunt, findings: Findings) -> tuple[Law, .
         )
         for group in hunt.groups
     ]
-    if len(problem.states) * max(top, 1) < 2:
-        return ()
-    rates = next(hunts(problem, [(), [family for family in families if len(family) > 1]]), None)
+    rates = _if_bearable(problem, [family for family in families if len(family) > 1])
     if rates is None:
         return ()
     laws = rates.together(max(top, 1), lambda _: True, closest=False)

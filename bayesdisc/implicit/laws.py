@@ -24,6 +24,7 @@ from bayesdisc.terms.program import evaluate
 
 _CLOCK_COST = 2.0  # nats for a term that holds an independent variable: few laws do
 _BRANCH_COST = 3.0  # and for one that is nonlinear in the highest derivatives
+_RIVALLED = 0.05  # will do for a linear law, as a curve is seldom mistaken for a line
 _UNRIVALLED, _SHARP = 3e-4, 0.01  # for a further law: its rivals' probability, and its error bar
 
 
@@ -52,10 +53,11 @@ class Law:
         relative = (best.root**2).sum(1) * ranking.scatter.variance(best) / best.weights**2
         if not ranking.close or relative.sum() > _SHARP:
             return False
+        notable = _RIVALLED if max(map(ex.degree, own)) == 1 else _UNRIVALLED
         return all(
             algebra.includes([self.terms[j].expr for j in relation.places], own)
             for relation, chance in zip(ranking.relations, ranking.probability, strict=True)
-            if chance > _UNRIVALLED
+            if chance > notable
         )
 
 
@@ -112,7 +114,16 @@ class Hunt:
         if order:
             cost += _BRANCH_COST * np.array([self._is_nonlinear(expr, order) for expr in exprs])
         slopes = self._slopes(exprs, order)
-        return Choices(places, cost, degree, leads, algebra.quotients(exprs), slopes, guide)
+        return Choices(
+            places,
+            cost,
+            degree,
+            leads,
+            algebra.quotients(exprs),
+            algebra.divisors(exprs),
+            slopes,
+            guide,
+        )
 
     def _is_nonlinear(self, expr: Expr, order: int) -> bool:
         return any(self.leaders(ex.partial(expr, jet), order) for jet in self.leaders(expr, order))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -95,15 +96,17 @@ class Problem:
             found = libraries.papers(words, self.supplied)
         else:
             found = libraries.growing(words, self.supplied, len(self.data.runs) == 1)
-        stages = [self._families(library, words.jets(0)) for library in found]
-        if not any(stages) and not self.unused:
-            raise InputError(
-                "Expected at least two terms"
-                + (" of one dimension" if self.units.measures else "")
-                + ", to make a relation of, but the library has none such. Add terms"
-                + (" or `constants`, or leave out `units`." if self.units.measures else ".")
+        stages = filter(None, (self._families(library, words.jets(0)) for library in found))
+        if first := next(stages, None):
+            yield from chain([first], stages)
+        elif not self.unused:
+            alike, remedy = (
+                (" of one dimension", " or `constants`") if self.units.measures else ("", "")
             )
-        yield from filter(None, stages)
+            raise InputError(
+                f"Expected at least two terms{alike}, to make a relation of, but the library has "
+                f"none such. Add terms{remedy}."
+            )
 
     def _families(self, library: Library, variables: Sequence[Expr]) -> Families:
         families = self.units.families(library, self.scope, variables)

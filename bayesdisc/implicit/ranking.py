@@ -15,6 +15,7 @@ NEAR = 1e-3  # on clean data, a miss below this may be the simulation's own erro
 _MARGIN = 5.0  # nats by which a later library must win, as it offers more to choose from
 _BLIND, _LOOSE = 0.7, 0.1  # where the bound on the noise is this high, a larger miss is misfit
 _REFUND = PARSIMONY - 1.5  # per term, from the score that chooses to the log probability
+_DIVISOR = 0.4  # the share of its cost that a term pays if it divides another
 _POLE = 8.0  # nats for a rate that is infinite somewhere among the data
 _TRUST = 30.0  # the measured noise level counts as so many rows
 _SYSTEMATIC = 16.0  # errors that are not noise inform like so many rows, however many there are
@@ -28,8 +29,15 @@ class Choices(NamedTuple):
     degree: Ints
     leads: Mask  # a relation needs one of these
     quotients: Ints  # (factors, terms): the choice that is left without the factor, or -1
+    divisors: Mask  # (terms, terms): whether the first divides the second
     slopes: Floats  # (terms, points): the derivative by the leader, or NaN where it is not known
     guide: Ints  # a few simple ones, whose sum has noise like that of any relation
+
+    def cost_of(self, places: Ints) -> float:
+        """Multiplying out a denominator brings in terms with their divisors, so these are cheap."""
+        local = self.places.searchsorted(places)
+        cost, inherited = self.cost[local], self.divisors[local][:, local].any(1)
+        return float(np.where(inherited, _DIVISOR * cost, cost).sum() + PARSIMONY * len(local))
 
 
 class Scatter(NamedTuple):
@@ -65,7 +73,7 @@ def score(source: Source, choices: Choices, scatter: Scatter, relation: Relation
     slope = relation.weights / source.sizes[relation.places] @ choices.slopes[local]
     low, high = slope.min(), slope.max()
     pole = _POLE * (min(-low, high) > 0.01 * (high - low))
-    return float(fit + occam - pole - choices.cost[local].sum() - PARSIMONY * size)
+    return float(fit + occam - pole - choices.cost_of(relation.places))
 
 
 def tolerance(rows: int) -> float:

@@ -73,7 +73,9 @@ class _Pool:
         self.relations: list[Relation] = []
         self.tried: set[bytes] = set()
         self.best: Relation | None = None
+        self.climbed: Relation | None = None
         self.top = -np.inf
+        self.largest = min(MOST_TERMS, len(choices.cost), max(source.count // 2, 3))
 
     def ranking(self) -> Ranking | None:
         if not self.relations:
@@ -90,7 +92,7 @@ class _Pool:
             previous = self.best
             for places, start in self._proposals(data, noise, like, spent):
                 self._try(places, start)
-            self._prune()
+            self._climb()
             if self.best is None or self.best is previous:
                 return
             places, like = self.best.places, np.zeros(len(own))
@@ -116,7 +118,7 @@ class _Pool:
             self.scatter.offset / rows + spent,
             tolerance(rows) - spent if source.quality.trusted else 0.0,
         )
-        beams = screen(terrain, min(MOST_TERMS, len(norms), max(rows // 2, 3)), _WIDTH)
+        beams = screen(terrain, self.largest, _WIDTH)
         proposals = []
         for entry in _promising(beams.loss, source.budget, first=not spent):
             rising = beams.members[entry][: entry[0]].argsort()
@@ -125,28 +127,32 @@ class _Pool:
             proposals.append((choices.places[members], start))
         return proposals
 
-    def _prune(self) -> None:
-        """Fit the best relation without each of its doubtful terms, until it stays the best."""
-        best = None
-        while self.best is not None and best is not self.best:
-            best = self.best
-            covariance = best.root @ best.root.T
+    def _climb(self) -> None:
+        """Fit the best relation's near neighbours, until it stays the best."""
+        choices, sizes = self.choices, self.source.sizes
+        while self.best is not None and self.best is not self.climbed:
+            best = self.climbed = self.best
+            covariance, local = best.root @ best.root.T, choices.places.searchsorted(best.places)
             doubt = 4 * _NEEDED * covariance.diagonal() * self.scatter.variance(best)
             for j in np.flatnonzero(best.weights**2 < doubt):
                 start = best.weights - covariance[j] * best.weights[j] / covariance[j, j]
-                kept = best.places != best.places[j]
-                places, start = best.places[kept], (start / self.source.sizes[best.places])[kept]
-                local = self.choices.places.searchsorted(places)
-                shared = (self.choices.quotients[:, local] >= 0).all(1).any()
-                if len(places) > 1 and self.choices.leads[local].any() and not shared:
-                    self._try(places, start)
+                kept = local != local[j]
+                shared = (choices.quotients[:, local[kept]] >= 0).all(1).any()
+                if kept.sum() > 1 and choices.leads[local[kept]].any() and not shared:
+                    self._try(best.places[kept], (start / sizes[best.places])[kept])
+            weights = np.zeros(len(sizes))
+            weights[best.places] = best.weights / sizes[best.places]
+            for divisor in choices.places[choices.divisors[:, local].any(1)]:
+                places = np.union1d(best.places, divisor)
+                if len(places) <= self.largest:
+                    self._try(places, weights[places])
 
     def _try(self, places: Ints, start: Floats) -> None:
         source, choices, scatter = self.source, self.choices, self.scatter
         if places.tobytes() in self.tried or not start.any():
             return
         self.tried.add(places.tobytes())
-        cost = (choices.cost[choices.places.searchsorted(places)] + PARSIMONY).sum()
+        cost = choices.cost_of(places)
         room = min(2 * (_CONTENDING - self.top - cost) / scatter.rows, 200)
         ceiling = source.count * np.exp(room) - scatter.offset
         relation = fit_relation(source, places, start * source.sizes[places], ceiling)
