@@ -3,10 +3,14 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.fft import irfft2, rfft2
 from scipy.integrate import solve_ivp
 
+import bayesdisc as bd
+
+UNITS = {"u": "m/s", "v": "m/s", "t": "s", "x": "m", "y": "m"}
 G = 9.8  # m/s²
 VISCOSITY = 0.02  # m²/s
 
@@ -56,7 +60,7 @@ def shallow_water(points=96, frames=80, swirl=0.0):
     return _dataset({"h": h, "u": u, "v": v}, t, x)
 
 
-def navier_stokes(points=64, frames=80):
+def navier_stokes(points=96, frames=120):
     """Random eddies decay in an incompressible fluid. `p` is the pressure over the density."""
     x, by_x, by_y = _square(2 * np.pi, points)
     t = np.linspace(0, 4, frames)
@@ -85,3 +89,23 @@ def measured(flow, level, seed=0):
     """With independent noise, whose sd is `level` times that of each field."""
     rng = np.random.default_rng(seed)
     return flow.map(lambda clean: clean + level * float(clean.std()) * rng.normal(size=clean.shape))
+
+
+def beside(paper, results):
+    """The paper's weights beside each result's, given that the term is present."""
+    table = pd.DataFrame(paper, index=["truth", "paper"]).T
+    for name, result in results.items():
+        rows = bd.summary(result).set_index(["equation", "term"]).loc[table.index]
+        table[name], table[f"sd, {name}"] = rows["mean_if_present"], rows["sd_if_present"]
+    return table.to_string(float_format="{:.5g}".format)
+
+
+def main(small: bool, out: Path) -> None:
+    """Save both flows, to try the command on."""
+    size = (24, 16) if small else ()
+    shallow_water(*size).to_netcdf(out / "shallow_water.nc")
+    navier_stokes(*size).to_netcdf(out / "navier_stokes.nc")
+
+
+if __name__ == "__main__":
+    main(False, Path())

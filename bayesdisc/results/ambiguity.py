@@ -18,7 +18,9 @@ def rival_terms(system: System, posterior: Posterior) -> tuple[str, ...]:
         others = np.flatnonzero(~selected & (system.owner == system.owner[j]))
         instead = present[:, others] & ~present[:, j, None]
         if instead.any(1).mean() > _REPLACED:
-            counts = instead.sum(0)
+            # A rival comes more often without the term than with it.
+            with_it = present[present[:, j]][:, others]
+            counts = instead.sum(0) / (~present[:, j]).sum() - with_it.sum(0) / max(len(with_it), 1)
             top = [
                 k for k in np.argsort(-counts, kind="stable")[:3] if counts[k] > counts.max() / 3
             ]

@@ -36,14 +36,16 @@ class Sample:
 
     def inside(self, box: tuple[slice, ...]) -> "Sample":
         def cut(array: Floats) -> Floats:
-            sizes = array.shape[-len(box) :]
+            parts = (slice(None),) * (array.ndim - len(box)) + box
             return array[
-                ..., *(s if n > 1 else slice(None) for s, n in zip(box, sizes, strict=True))
+                tuple(p if n > 1 else slice(None) for p, n in zip(parts, array.shape, strict=True))
             ]
 
         return Sample(
             tuple(nodes[part] for nodes, part in zip(self.coordinates, box, strict=True)),
-            *map(cut, (self.values, self.smooth, self.variance)),
+            cut(self.values),
+            cut(self.smooth),
+            cut(self.variance),
             self.cutoffs,
             cut(self.taper),
         )
@@ -105,7 +107,7 @@ class Block:
     @cached_property
     def cell(self) -> Floats:
         """(*grid): the volume that each point stands for."""
-        return prod(np.ix_(*(_constant_if_even(axis.steps) for axis in self.axes)))
+        return np.asarray(prod(np.ix_(*(_constant_if_even(axis.steps) for axis in self.axes))))
 
     def _orders(self, jet: Expr) -> Orders:
         return tuple(jet.axes.count(name) for name in self._names)
@@ -196,15 +198,15 @@ class Block:
             slopes[e, jet] = slopes[e, jet] + weight * values.get(slope, slope.value)
 
         gains: list[dict[tuple[int, Orders], Floats]] = [{} for _ in self.expansion.names]
-        for (e, jet), slope in slopes.items():
+        for (e, jet), total in slopes.items():
             own, orders = gains[self.expansion.names.index(jet.name)], self._orders(jet)
-            slope = np.where(self.taper > 0, slope * self.taper, 0.0)
+            total = np.where(self.taper > 0, total * self.taper, 0.0)
             # By parts, ∫ ψ g ∂ᵏ(noise) = ± ∫ ∂ᵏ(ψ g) noise; then Leibniz's rule.
             for m in product(*(range(k + 1) for k in orders)):
                 rest = tuple(k - i for k, i in zip(orders, m, strict=True))
-                if not any(k and n == 1 for k, n in zip(rest, slope.shape, strict=True)):
+                if not any(k and n == 1 for k, n in zip(rest, total.shape, strict=True)):
                     factor = (-1) ** sum(orders) * prod(map(comb, orders, m))
-                    own[e, m] = own.get((e, m), 0.0) + factor * self._differentiate(slope, rest)
+                    own[e, m] = own.get((e, m), 0.0) + factor * self._differentiate(total, rest)
         return gains
 
     @property

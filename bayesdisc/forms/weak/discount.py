@@ -13,8 +13,12 @@ from bayesdisc.inference.rows import triangle
 _TRACE = 1e-4  # what is left of a combination that is all noise
 
 
-def discounted(matrix: Floats, jitter: Floats, count: int, favoured: Mask) -> Floats:
-    """From `count` rows [columns | residual] and the columns of noise alone, or their factors."""
+def discounted(matrix: Floats, jitter: Floats, count: int, favoured: Mask, error: float) -> Floats:
+    """From `count` rows [columns | residual] and the columns of noise alone, or their factors.
+
+    A column becomes a multiple of a `favoured` one if they differ only by noise, or by no more
+    than the relative `error` with which columns are computed.
+    """
     columns, residual = matrix[:, :-1], matrix[:, -1]
     # Shares are measured on one draw of noise, so they are taken a little high.
     factor, jitter = triangle(columns), triangle(jitter) * np.sqrt(1 + 4 / np.sqrt(count))
@@ -27,7 +31,7 @@ def discounted(matrix: Floats, jitter: Floats, count: int, favoured: Mask) -> Fl
     residual = residual - unit @ (lost * blind * (residual @ unit))
     columns = columns - (unit * lost) @ from_unit
 
-    twins, ratio = _twins(factor.T @ factor, jitter.T @ jitter, nearly_all)
+    twins, ratio = _twins(factor.T @ factor, jitter.T @ jitter, nearly_all, error)
     for j, k in zip(*(twins & favoured[:, None] & ~favoured).nonzero(), strict=True):
         columns[:, k] += (1 - _TRACE) * (ratio[j, k] * columns[:, j] - columns[:, k])
     return np.column_stack([columns, residual])
@@ -45,7 +49,7 @@ def _noise_shares(factor: Floats, jitter: Floats) -> tuple[Floats, Floats, Float
     return to_unit @ directions.T, directions @ from_unit, noise**2
 
 
-def _twins(gram: Floats, noise: Floats, nearly_all: float) -> tuple[Mask, Floats]:
+def _twins(gram: Floats, noise: Floats, nearly_all: float, error: float) -> tuple[Mask, Floats]:
     """Where column k is ratio[j, k] times column j but for noise, and both are mostly signal."""
     strong = noise.diagonal() < 0.1 * gram.diagonal()
     signal = gram - noise
@@ -55,4 +59,5 @@ def _twins(gram: Floats, noise: Floats, nearly_all: float) -> tuple[Mask, Floats
         own = squares.diagonal()
         return own - 2 * ratio * squares + ratio**2 * own[:, None]
 
-    return (apart(noise) > nearly_all * apart(gram)) & strong & strong[:, None], ratio
+    alike = apart(noise) + error**2 * gram.diagonal() > nearly_all * apart(gram)
+    return alike & strong & strong[:, None], ratio

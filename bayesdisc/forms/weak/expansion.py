@@ -47,7 +47,7 @@ class Expansion:
     def pairs(self) -> tuple[tuple[Expr, Expr], ...]:
         """The jets whose `covariance` matters."""
         used = frozenset().union(*map(ex.variables, self.unbiased))
-        return tuple(pair for pair in product(self.jets, repeat=2) if covariance(*pair) in used)
+        return tuple((a, b) for a in self.jets for b in self.jets if covariance(a, b) in used)
 
 
 def change(jet: Expr) -> Expr:

@@ -81,7 +81,7 @@ def noise_variance(patches: list[Patch]) -> Floats:
 
 def _total(values: Floats) -> tuple[float, int]:
     present = values == values
-    return values.sum(where=present), np.count_nonzero(present)
+    return values.sum(where=present), int(np.count_nonzero(present))
 
 
 def with_local_noise(patch: Patch, overall: Floats, known: Mask) -> Patch:
@@ -98,10 +98,10 @@ def _local(squares: Floats, overall: float) -> Floats | float:
     present = squares == squares
     side = int(np.ceil(_NEIGHBOURS ** (1 / squares.ndim))) + 2
     total, count = np.where(present, squares, 0.0), present.astype(float)
-    tiles = total, count
+    tiles = [total, count]
     for axis, size in enumerate(squares.shape):
         starts = np.arange(0, max(size - side // 2, 1), side)
-        tiles = tuple(np.add.reduceat(part, starts, axis) for part in tiles)
+        tiles = [np.add.reduceat(part, starts, axis) for part in tiles]
     full = tiles[1] > _NEIGHBOURS / 3
     if not full.any():
         return 1.0

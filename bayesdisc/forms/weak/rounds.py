@@ -34,7 +34,8 @@ def _from_above(white: Problem, fitter: Fitter) -> WeakState:
     Too little smoothing leads to wrong terms, and too much only to wide error bars. So start
     from noise as large as the signal, and lower it to what the residuals ask for.
     """
-    least, starts = white.windows.white, []
+    starts: list[Floats] = []
+    least = white.windows.white
     variance = np.maximum(white.windows.spread, 2 * least)
     for _ in range(_LEVELS):
         state = _best(

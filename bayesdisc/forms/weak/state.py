@@ -79,7 +79,8 @@ class Linearisation:
     def _signal(self, whitened: Whitened) -> Floats:
         usual = 1 / self.tolerance < self.leftover < self.tolerance
         model = self.weights[self.problem.columns] != 0
-        return self._regression(whitened.signal(1.0 if usual else self.leftover, model))
+        error = min(30 * self.systematic, NUMERICAL / 10)  # a small term has a larger relative one
+        return self._regression(whitened.signal(1.0 if usual else self.leftover, model, error))
 
     @cached_property
     def matrix(self) -> Floats:
@@ -127,7 +128,7 @@ class WeakState:
     def excess(self) -> Floats:
         """(variables,): the variance that the model leaves, over that of the white noise."""
         windows = self.problem.windows
-        spare = max(self.about.reduced.count - np.count_nonzero(self.weights), 1)
+        spare = max(self.about.reduced.count - int(np.count_nonzero(self.weights)), 1)
         return self.squares(self.weights) / spare * windows.plan.variance / windows.white
 
     def squares(self, weights: Floats) -> float:

@@ -31,7 +31,7 @@ def _truncation_terms(state: WeakState) -> tuple[Ints, float]:
     the same fields with two more derivatives, and less than h² times the weight.
     """
     system, about, steps = state.problem.system, state.about, state.problem.windows.steps
-    model = np.flatnonzero(state.weights)
+    model = np.flatnonzero(state.weights).tolist()
     shapes = {j: _shape(system.terms[j].expr) for j in model}
 
     def explains(j: int, k: int) -> bool:

@@ -34,13 +34,12 @@ class Whitened:
         matrix, jitter = triangle(self.matrix), triangle(self.jitter)
         return Whitened(matrix, jitter, self.count, self.shares)
 
-    def signal(self, level: float = 1.0, favoured: Mask | None = None) -> Floats:
-        """`matrix`, less the columns' own noise, whose variance is `level` times the assumed.
-
-        A column that equals a `favoured` one but for noise becomes a multiple of it.
-        """
+    def signal(
+        self, level: float = 1.0, favoured: Mask | None = None, error: float = 0.0
+    ) -> Floats:
+        """`matrix`, less the columns' own noise, whose variance is `level` times the assumed."""
         favoured = np.zeros(self.jitter.shape[1], bool) if favoured is None else favoured
-        return discounted(self.matrix, np.sqrt(level) * self.jitter, self.count, favoured)
+        return discounted(self.matrix, np.sqrt(level) * self.jitter, self.count, favoured, error)
 
 
 def combined(parts: Sequence[Whitened]) -> Whitened:

@@ -77,9 +77,9 @@ def _draw_residuals(axes: Axes, field: Field, places: Floats, scores: Floats) ->
         axes.plot(places[:, 0], scores, ".", markersize=2)
     else:
         size = np.clip(16_000 / near.sum(), 1, 60)
-        points = places[near][:, plane].T
+        x, y = places[near][:, plane].T
         dots = axes.scatter(
-            *points, size, scores[near], cmap="RdBu_r", vmin=-3, vmax=3, rasterized=True
+            x, y, size, scores[near], cmap="RdBu_r", vmin=-3, vmax=3, rasterized=True
         )
         axes.figure.colorbar(dots)
     _label(axes, field)
