@@ -101,6 +101,21 @@ def test_the_default_prior_is_free_of_units_and_one_seed_gives_one_result():
     assert (scaled["upper"] * units / 1e7).values == pytest.approx(plain["upper"].values, abs=0.02)
 
 
+def test_chains_that_cross_slowly_between_rival_terms_run_longer():
+    rng = np.random.default_rng(0)
+    design = rng.standard_normal((50, 1)).repeat(2, axis=1)
+    target = design[:, 0] + 0.1 * rng.standard_normal(50)
+    plain, longer = (
+        bd.regress(design, target, method=bd.NUTS(a=0.2, tune=200, thin=thin), draws=800, seed=0)
+        for thin in (1, None)
+    )
+    before, after = (result.sample_stats.attrs["min_ess_bulk"] for result in (plain, longer))
+    assert before < 80 < after
+    assert longer.posterior["weight"].shape == (4, 200, 2)
+    assert bd.summary(longer)["mean"].values == pytest.approx(0.5, abs=0.15)
+    assert "rival terms" in " ".join(str(bd.equations(longer)).split())
+
+
 def test_bad_chains_are_reported_and_ml_ii_gets_no_verdict(caplog):
     data = oscillator()
     short = bd.discover(data, ["x", "y"], method=bd.NUTS(tune=50), draws=100, seed=0)

@@ -50,7 +50,9 @@ class Pointwise:
             design = block_diag(*(b.design / s for b, s in zip(blocks, sd, strict=True)))
             target = np.concatenate([b.target / s for b, s in zip(blocks, sd, strict=True)])
             columns = np.concatenate([part.columns for part in parts])
-            blocks = [FixedRows.of(design, target, columns, count, -np.log(sd) @ _sizes(parts))]
+            blocks = [
+                FixedRows.of(design, target, columns, count, -float(np.log(sd) @ _sizes(parts)))
+            ]
         return _Settled([fitter.step(block) for block in blocks], data, table, system, parts, sd)
 
     def _table(self, data: Table | Field, system: System) -> Table:

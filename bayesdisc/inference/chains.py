@@ -1,11 +1,13 @@
 """Run nutpie's No-U-Turn sampler on any log density that comes with its gradient."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from bayesdisc.arrays import CORES, Floats
@@ -13,6 +15,9 @@ from bayesdisc.progress import progress
 
 LogDensity = Callable[[Floats], tuple[float, Floats]]
 Start = Callable[[np.random.Generator], Floats]
+
+HIGHEST_R_HAT, LOWEST_ESS = 1.01, 400
+MOST_THINNING = 20
 
 # ArviZ's name for each statistic of a draw, and nutpie's.
 _STATISTICS = {
@@ -33,6 +38,39 @@ _SECONDS_WORTH_A_THREAD = 25e-6
 class Chains:
     positions: Floats  # (chain, draw, dimension)
     statistics: dict[str, Floats]  # each (chain, draw), under ArviZ's names
+
+    def thinned(self, step: int) -> "Chains":
+        """Every `step`-th draw. It counts as diverged if one of those before it did."""
+        statistics = {name: values[:, step - 1 :: step] for name, values in self.statistics.items()}
+        diverging = self.statistics["diverging"]
+        statistics["diverging"] = diverging.reshape(len(diverging), -1, step).any(2)
+        return Chains(self.positions[:, step - 1 :: step], statistics)
+
+    def thinning_needed(self) -> int:
+        """How many times as long the chains should be, for a tenth of the draws to be effective."""
+        chains, length, _ = self.positions.shape
+        if chains * length < 2 * LOWEST_ESS:  # so few are a trial, and too few to judge by
+            return 1
+        r_hat, ess = worst(xr.Dataset({"x": (("chain", "draw", "dimension"), self.positions)}))
+        share = ess / (chains * length)
+        settled = not r_hat > HIGHEST_R_HAT or chains * length < 10 * LOWEST_ESS
+        if share >= 0.125 and settled:
+            return 1
+        return int(np.clip(np.ceil(0.25 / share), 3, MOST_THINNING))
+
+
+def worst(draws: xr.Dataset) -> tuple[float, float]:
+    """The highest R-hat and the lowest bulk ESS; NaN where the chains are too few or too short."""
+    import arviz as az
+
+    draws = draws[[name for name, array in draws.data_vars.items() if array.size]]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        r_hat, ess = (
+            np.concatenate([array.values.ravel() for array in measure(draws).data_vars.values()])
+            for measure in (az.rhat, az.ess)
+        )
+    return float(r_hat.max()), float(ess.min())
 
 
 def sample_chains(

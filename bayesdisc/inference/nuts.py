@@ -10,7 +10,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.errors import InputError, whole_number
 from bayesdisc.inference import collapsed
-from bayesdisc.inference.chains import sample_chains
+from bayesdisc.inference.chains import Chains, sample_chains
 from bayesdisc.inference.collapsed import Hierarchy, Hyperprior
 from bayesdisc.inference.marginals import of_draws
 from bayesdisc.inference.posterior import Posterior, Rival, precisions
@@ -33,6 +33,8 @@ class NUTS:
         chains: The `draws` are split between them, rounded up.
         tune: Steps per chain that adapt the sampler, and are not kept.
         target_accept: Raise it if there are divergences.
+        thin: Keep one draw in so many. By default all are kept, unless the chains mix slowly, as
+            they do between rival sets of terms: then they run again, up to 20 times as long.
         a: The shape of each α's prior. Larger is sparser, and mixes more slowly.
         b: Its rate, in the weights' units squared. By default one per term, free of units.
         c: The shape of the prior on β, the precision of the noise.
@@ -43,6 +45,7 @@ class NUTS:
     chains: int = 4
     tune: int = 1000
     target_accept: float = 0.9
+    thin: int | None = None
     a: float = 0.1
     b: float | None = None
     c: float = 0.1
@@ -54,6 +57,8 @@ class NUTS:
             raise InputError(f'Expected `terms` to be "all" or "selected", but got {self.terms!r}.')
         whole_number(self.chains, "chains", 1, 64)
         whole_number(self.tune, "tune", 20, 100_000)
+        if self.thin is not None:
+            whole_number(self.thin, "thin", 1, 1000)
         for name in ("target_accept", "a", "b", "c", "d"):
             value, top = getattr(self, name), 1 if name == "target_accept" else np.inf
             automatic = value is None and name in "bd"
@@ -95,31 +100,38 @@ class NUTS:
             beta=(self.c + rows.count / 2) / (d + rows.count * noise / 2),
         )
 
-    def infer(self, regression: Regression, draws: int, rng: np.random.Generator) -> Posterior:
-        places = self.places(regression)
-        model, sign = self.hierarchy(regression, places), regression.prior.sign[places]
+    def _chains(self, model: Hierarchy, draws: int, thin: int, rng: np.random.Generator) -> Chains:
         prior = model.prior
 
         def start(rng: np.random.Generator) -> Floats:
             """Scattered, so that R-hat can tell chains that have not met."""
-            alpha = model.alpha * np.exp(rng.uniform(-2, 2, len(places)))
+            alpha = model.alpha * np.exp(rng.uniform(-2, 2, len(model.alpha)))
             beta = model.beta * np.exp(rng.uniform(-4, 4) / np.sqrt(model.count))
             return collapsed.to_position(alpha, beta, prior)
 
         density = partial(
             collapsed.log_posterior, model.triangle, model.count, prior.a, prior.b, prior.c, prior.d
         )
-        chains = sample_chains(
+        return sample_chains(
             density,
             start,
             rng,
-            draws=draws,
+            draws=thin * self.chains * -(-draws // self.chains),
             chains=self.chains,
             tune=self.tune,
             target_accept=self.target_accept,
-        )
+        ).thinned(thin)
+
+    def infer(self, regression: Regression, draws: int, rng: np.random.Generator) -> Posterior:
+        places = self.places(regression)
+        model, sign = self.hierarchy(regression, places), regression.prior.sign[places]
+        chains = self._chains(model, draws, self.thin or 1, rng)
+        if self.thin is None and (step := chains.thinning_needed()) > 1:
+            chains = self._chains(model, draws, step, rng)
         shape = chains.positions.shape[:2]
-        alpha, beta = collapsed.from_positions(chains.positions.reshape(-1, len(places) + 1), prior)
+        alpha, beta = collapsed.from_positions(
+            chains.positions.reshape(-1, len(places) + 1), model.prior
+        )
         free, log_weight = collapsed.draw_weights(model.triangle, alpha, beta, sign[sign != 0], rng)
         kept = _resampled(log_weight.reshape(shape))
         weights = regression.layout.expand(free[kept], places)

@@ -26,6 +26,11 @@ from bayesdisc.results.predictions import UNASKED, prediction_groups
 from bayesdisc.sampling import MAX_CELLS, check_draws
 from bayesdisc.system import System
 
+_WHOLE_LIBRARY = (
+    "Shown are the terms whose 95% interval excludes 0. The others stay in every draw, and rival "
+    "terms that stand in for each other may all be missing here: see summary()."
+)
+
 
 def check_method(method: Method | None, draws: int | None, candidates: int) -> tuple[Method, int]:
     method = MLII() if method is None else method
@@ -74,6 +79,8 @@ def answer(
     if "sample_stats" in groups:
         sampled = groups["posterior"][["weight", "alpha", "beta"]]
         groups["sample_stats"], notes = diagnosed(sampled, groups["sample_stats"])
+        if settings["method"]["options"].get("terms") == "all":
+            notes = (_WHOLE_LIBRARY, *notes)
         record = replace(record, notes=record.notes + notes)
     size = groups["observed_data"].variables["y"].size if "observed_data" in groups else 0
     draws = posterior.beta[..., 0].size

@@ -24,7 +24,7 @@ def oscillator(seed):
     t = np.linspace(0, 10, 200)
     x, y = 2 * np.exp(-t / 2) * np.array([np.cos(2 * t), -np.sin(2 * t)])
     noise = 0.1 * np.random.default_rng(seed).standard_normal((2, len(t)))
-    x_t, y_t = [-0.5 * x + 2 * y, -2 * x - 0.5 * y] + noise
+    x_t, y_t = noise + np.array([-0.5 * x + 2 * y, -2 * x - 0.5 * y])
     return pd.DataFrame({"t": t, "x": x, "y": y, "x_t": x_t, "y_t": y_t}), bd.polynomials(5)
 
 
