@@ -117,9 +117,10 @@ def test_a_setting_that_differs_between_runs_stays_in_the_library():
     assert (terms["k_t"], terms["x_t"], message) == ([], ["1", "x", "y", "k"], "")
 
 
-def test_a_constant_and_a_copy_leave_the_law_and_share_the_probability():
+@pytest.mark.parametrize("form", [bd.StateSpace(), bd.Weak(), bd.Pointwise()], ids=str)
+def test_a_constant_and_a_copy_leave_the_law_and_share_the_probability(form):
     with pytest.warns(bd.AmbiguityWarning) as caught:
-        result = bd.discover(LV.assign(c=210, x2=LV["x"]), bd.polynomials(2), seed=0)
+        result = bd.discover(LV.assign(c=210, x2=LV["x"]), bd.polynomials(2), form=form, seed=0)
     assert "c is constant at 210; x2 is a copy of x" in str(caught[0].message)
     assert "c_t = 0\n" in str(bd.equations(result))
     table = bd.summary(result).set_index(["equation", "term"])

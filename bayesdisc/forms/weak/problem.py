@@ -16,6 +16,7 @@ from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
 
 _CAUTION = 3.0  # in a first model, a term must stand out as if the noise were so much larger
+_NOISIEST = 1.5  # χ² per row: beyond this, a residual is taken for signal
 
 
 class Problem:
@@ -43,8 +44,9 @@ class Problem:
     def question(self, weights: Floats) -> Question:
         coefficients = np.zeros((len(self.fixed), self.windows.plain.shape[1]))
         coefficients[np.arange(len(self.fixed)), self.fixed] = 1.0
-        coefficients[self.system.owner, self.places] += weights
-        return Question(coefficients, self.system.owner[self.columns], self.places[self.columns])
+        np.add.at(coefficients, (self.system.owner, self.places), weights)  # copies share a place
+        owners, places = self.system.owner[self.columns], self.places[self.columns]
+        return Question(coefficients, owners, places, _NOISIEST)
 
     def first_rows(self) -> Rows:
         """Unwhitened rows, which need no weights."""
@@ -56,6 +58,7 @@ class Problem:
             left, spare = np.linalg.norm(factor[:, -1]) or 1.0, len(plain) - own.sum()
             # With no rows to spare, the library matches any left side and tells nothing of noise.
             sd = _CAUTION * abs(factor[-1, -1]) / np.sqrt(spare) if spare > 0 else 0.03 * left
+            sd = min(sd, left / 12)  # a term that explains much of the left side gets in
             parts.append(np.zeros((len(factor), len(own))))
             parts[-1][:, own] = factor / max(sd, 1e-3 * left)
         count = len(plain) * len(parts)
@@ -71,6 +74,6 @@ def _repeats(system: System) -> dict[int, int]:
         unit = addends[0][0] or 1.0
         shape = ex.add(*(ex.multiply(ex.number(weight / unit), rest) for weight, rest in addends))
         original = first.setdefault((int(system.owner[j]), shape), j)
-        if original != j and j not in system.signs and not system.sums:
+        if original != j and j not in system.signs and not (system.sums or system.copies):
             repeats[j] = original
     return repeats
