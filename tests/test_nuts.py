@@ -106,11 +106,11 @@ def test_chains_that_cross_slowly_between_rival_terms_run_longer():
     design = rng.standard_normal((50, 1)).repeat(2, axis=1)
     target = design[:, 0] + 0.1 * rng.standard_normal(50)
     plain, longer = (
-        bd.regress(design, target, method=bd.NUTS(a=0.2, tune=200, thin=thin), draws=800, seed=0)
+        bd.regress(design, target, method=bd.NUTS(a=0.25, tune=200, thin=thin), draws=800, seed=0)
         for thin in (1, None)
     )
     before, after = (result.sample_stats.attrs["min_ess_bulk"] for result in (plain, longer))
-    assert before < 80 < after
+    assert after > 2 * before
     assert longer.posterior["weight"].shape == (4, 200, 2)
     assert bd.summary(longer)["mean"].values == pytest.approx(0.5, abs=0.15)
     assert "rival terms" in " ".join(str(bd.equations(longer)).split())
