@@ -20,6 +20,8 @@ def with_predictions(result: Result, *, seed: Seed = 0) -> Result:
     saved, names = settings(result), group_names(result)
     if "log_likelihood" in names:
         return with_groups(result, {})
+    if saved["kind"] == "estimate":
+        raise InputError("This estimate is too large to hold predictions. Give it fewer `draws`.")
     data = stored.data(result) if "measurements" in names else None
     weights, beta = stored.weights(result), group(result, "posterior")["beta"].values
     columns = np.flatnonzero(weights.any((0, 1)))
