@@ -34,8 +34,8 @@ def test_chunks_give_the_answer_of_the_whole_within_its_error_bars(small_pieces)
     assert_finds(result, DRIFT)
     cut = found(result)
     assert (abs(cut["mean"] - whole["mean"]) < 3 * cut["sd"]).all()
-    # The two pieces that are held would give sqrt(12 / 2) times the sd, and cuts lose windows.
-    assert (cut["sd_if_present"] < 2.2 * whole["sd_if_present"]).all()
+    held = bd.discover(FIELD.isel(t=slice(80), x=slice(160)), LIBRARY)  # two pieces of the twelve
+    assert (cut["sd_if_present"] < 0.7 * found(held)["sd_if_present"]).all()
 
 
 def test_the_search_starts_from_pieces_that_are_not_masked(small_pieces):
@@ -78,7 +78,8 @@ def test_a_worker_that_dies_changes_nothing(small_pieces, tmp_path):
     cluster = distributed.LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     )
-    with cluster, distributed.Client(cluster):
+    with cluster, distributed.Client(cluster) as client:
         result = found(bd.discover(lazy, LIBRARY, seed=0))
+        client.wait_for_workers(2)  # closing hangs while the dead worker's successor starts
     assert marker.exists()
     assert result["mean"].values == pytest.approx(expected["mean"].values, rel=1e-9)

@@ -101,6 +101,7 @@ def test_other_methods(shocks, method):
     assert weights[weights.abs() > 0.02].to_dict() == pytest.approx(BURGERS, rel=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:.*Pareto")  # a few windows on the shocks weigh much
 def test_compare_scores_on_shared_windows(shocks, reopened):
     with pytest.warns(bd.MisfitWarning):
         lacking = bd.discover(shocks, ["u*u_x"], seed=0)

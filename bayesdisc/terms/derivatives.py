@@ -12,7 +12,7 @@ from bayesdisc.terms.library import Library, check_size, chosen, monomials, name
 from bayesdisc.terms.parser import MAX_EXPONENT, MAX_ORDER, Scope
 from bayesdisc.terms.spelling import quote
 
-_USUAL, _LARGEST = 60, 160  # candidates per equation in the default libraries
+_USUAL, _LARGEST = 64, 160  # candidates per equation in the default libraries
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,11 @@ def field_libraries(scope: Scope, variables: Sequence[Expr], highest: int) -> li
 
     # Windows for fourth derivatives are wide, which costs much in two or three dimensions.
     order = 4 if len(scope.axes) == 2 else 2
-    choices = [library(order, order, order), library(order, 2), library(order, 1)]
-    first = next((choice for choice in choices if fits(choice, _USUAL)), choices[-1])
     slopes = [f"{quote(name)}_{axis}" for name in scope.columns for axis in scope.axes[1:]]
-    richer = first + library(4, 2) + polynomials(2, slopes)
+    full, products = library(order, order, order), polynomials(2, slopes)
+    choices = [full + products, full, library(order, 2), library(order, 1)]
+    first = next((choice for choice in choices if fits(choice, _USUAL)), choices[-1])
+    richer = first + library(4, 2) + products
+    if fits(richer, len(first.terms(scope, variables))):
+        return [first]
     return [first, richer] if fits(richer, _LARGEST) else [first]

@@ -12,6 +12,7 @@ from bayesdisc.forms.weak.state import WeakState
 
 _ROUNDS, _LEVELS = 8, 6  # at most: searches at one level of noise, and levels
 _SLIGHT = 16.0  # χ² of a step after which the next would be lost in the error bars
+_PRUNINGS, _SURE = 3, 10.0  # terms that are tried without, if they are within so many sd of 0
 _TELLING = 1000  # rows on which a wrong model does not pass for noise
 _FASTEST = 300  # the factor by which a variance may fall from one level to the next
 
@@ -19,13 +20,37 @@ _FASTEST = 300  # the factor by which a variance may fall from one level to the 
 def settled(problem: Problem, fitter: Fitter) -> WeakState:
     """On the held part of the record."""
     state = _best(problem, fitter, [], patient=False)
-    if state.about.explained:
-        return state
-    other = _from_above(problem, fitter)
-    if (other.problem.windows.plan.variance > state.about.tolerance * problem.windows.white).any():
-        return other
-    finals = [agreed(state.moved(start.weights), fitter) for start in (state, other)]
-    return max(finals, key=fitter.score)
+    if not state.about.explained:
+        other = _from_above(problem, fitter)
+        if (
+            other.problem.windows.plan.variance > state.about.tolerance * problem.windows.white
+        ).any():
+            state = other
+        else:
+            finals = [agreed(state.moved(start.weights), fitter) for start in (state, other)]
+            state = max(finals, key=fitter.score)
+    return _pruned(state, fitter)
+
+
+def _pruned(state: WeakState, fitter: Fitter) -> WeakState:
+    """A noisy term looks surer in rows about itself than it is, so try rows about its absence."""
+    for _ in range(_PRUNINGS):
+        model = np.flatnonzero(state.weights)
+        factor = state.rows(model).scaled
+        root = np.linalg.pinv(factor[:, :-1])
+        weights = root @ factor[:, -1]
+        noise = np.square(factor @ np.append(weights, -1)).sum() / state.about.reduced.count
+        z = np.abs(weights) / np.sqrt(noise * np.square(root).sum(axis=1) + 1e-300)
+        if not len(model) or z.min() > _SURE:
+            break
+        start = state.weights * (np.arange(len(state.weights)) != model[z.argmin()])
+        rival = agreed(fitter.refit(state.moved(start))[0], fitter)
+        if _terms(rival.weights) == _terms(state.weights) or fitter.score(rival) < fitter.score(
+            state
+        ):
+            break
+        state = rival
+    return state
 
 
 def _from_above(white: Problem, fitter: Fitter) -> WeakState:
@@ -58,6 +83,7 @@ def _best(
     def misfit(weights: Floats) -> float:
         return float(np.square(rows.factor @ np.append(weights[rows.columns], -1)).sum())
 
+    tried = set()
     for degree in np.unique(np.append(degrees, 1).clip(1))[::-1][:3]:
         if any(
             state.about.explained
@@ -68,11 +94,12 @@ def _best(
         part = rows.subset(np.flatnonzero(degrees[rows.columns] <= degree))
         plain = FixedRows(part.factor[:, :-1], part.factor[:, -1], part, np.zeros(len(degrees)))
         start = fitter.step(plain).weights
-        if any(
+        if _terms(start) in tried or any(
             _terms(start) == _terms(state.weights) or misfit(start) > 4 * misfit(state.weights)
             for state in found
         ):
             continue
+        tried.add(_terms(start))
         found.append(agreed(WeakState.at(problem, start), fitter, patient))
         if not patient and not found[0].about.explained:
             break

@@ -77,7 +77,8 @@ class Linearisation:
         return np.column_stack([design, target])
 
     def _signal(self, whitened: Whitened) -> Floats:
-        usual = 1 / self.tolerance < self.leftover < self.tolerance
+        # A large leftover is a wrong model's, and says nothing of the noise in the columns.
+        usual = self.leftover > 1 / self.tolerance and not self.problem.windows.clean
         model = self.weights[self.problem.columns] != 0
         error = min(30 * self.systematic, NUMERICAL / 10)  # a small term has a larger relative one
         return self._regression(whitened.signal(1.0 if usual else self.leftover, model, error))

@@ -18,6 +18,7 @@ class Question(NamedTuple):
     coefficients: Floats  # (equations, terms)
     owners: Ints  # (columns,): the equation of each column
     places: Ints  # (columns,): its term
+    most: float = np.inf  # χ² per row: so much of a residual, at most, is put down to noise
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def plain(block: Block) -> Floats:
 
 
 def whiten(block: Block, question: Question) -> Whitened:
-    coefficients, owners, places = question
+    coefficients, owners, places, most = question
     equations, variables = len(coefficients), len(block.smooth)
     sources = list(map(Source, block.variance, block.gains(coefficients)))
     root = block.root(sources, equations)
@@ -82,6 +83,8 @@ def whiten(block: Block, question: Question) -> Whitened:
         pulled = block.pull(source, weights)
         explained[:, v] = source.variance * pulled
         shares[:, v] = (explained[:, v] * pulled).reshape(2, -1).sum(axis=1)
+    # A wrong model's residual is signal, and taking it out would spoil the columns.
+    explained[0] /= max(np.mean(white[:, 0] ** 2) / most, 1)
     terms, inverse = np.unique(places, return_inverse=True)
     wanted = tuple(terms.tolist())
     clean = block.base[:, terms] + block.response(block.remainder - explained[0], wanted)

@@ -106,9 +106,11 @@ class Windows:
         sd = np.sqrt(self.white * self._relative).tolist()
         return dict(zip(self.plan.expansion.names, sd, strict=True))
 
-    def whiten(self, coefficients: Floats, owners: Ints, places: Ints) -> Whitened:
+    def whiten(
+        self, coefficients: Floats, owners: Ints, places: Ints, most: float = np.inf
+    ) -> Whitened:
         """The held rows of `coefficients @ terms = 0`, with a column per (owner, place)."""
-        question = Question(coefficients, owners, places)
+        question = Question(coefficients, owners, places, most)
         return combined([whitening.whiten(block, question) for block in self.blocks])
 
     def whiten_all(self, question: Question) -> Whitened:
