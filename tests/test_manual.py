@@ -13,9 +13,10 @@ from bayesdisc.cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-# The manual shows misfits and ambiguities on purpose.
+# The manual shows misfits, ambiguities and doubtful scores on purpose.
 pytestmark = pytest.mark.filterwarnings(
-    *(f"ignore::bayesdisc.errors.{kind}Warning" for kind in ("Misfit", "Ambiguity", "Solver"))
+    *(f"ignore::bayesdisc.errors.{kind}Warning" for kind in ("Misfit", "Ambiguity", "Solver")),
+    "ignore:.*shape parameter of Pareto",
 )
 
 
