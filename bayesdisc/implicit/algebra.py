@@ -28,17 +28,26 @@ def divided(term: Expr, factor: Expr) -> Expr:
 
 def common_factor(terms: Sequence[Expr]) -> Expr:
     """What all the terms are multiples of: 1, if nothing."""
-    least = {base: min(powers(term).get(base, 0.0) for term in terms) for base in powers(terms[0])}
-    return ex.multiply(*(ex.power(base, ex.number(n)) for base, n in least.items() if n > 0))
+    factors = []
+    for base, first in powers(terms[0]).items():
+        exponents = [powers(term).get(base, 0.0) for term in terms]
+        if all(exponent * first > 0 for exponent in exponents):
+            factors.append(ex.power(base, ex.number(min(exponents, key=abs))))
+    return ex.multiply(*factors)
+
+
+def reduced(terms: Sequence[Expr]) -> list[Expr]:
+    factor = common_factor(terms)
+    return [divided(term, factor) for term in terms]
 
 
 def cancelled(relation: Sequence[Term], terms: Sequence[Term], scope: Scope) -> tuple[Term, ...]:
     """Those of the `terms` that are multiples of the relation's common factor, without it."""
     factor = common_factor([term.expr for term in relation])
-    if factor == ex.ONE:
-        return tuple(terms)
     # Labels keep the names of constants, where expressions have their values.
     written = common_factor([parse(term.label, scope) for term in relation])
+    if factor == written == ex.ONE:
+        return tuple(terms)
     order = (*scope.constants, *scope.names)
     return tuple(
         Term(spell(divided(parse(label, scope), written), order), divided(expr, factor))
@@ -110,8 +119,10 @@ def time_order(term: Expr) -> int:
     return max((v.axes.count("t") for v in ex.variables(term)), default=0)
 
 
-def is_derivative_of(jet: Expr, other: Expr) -> bool:
-    """Whether a variable is the other, or a derivative of it."""
-    return jet.name == other.name and all(
-        jet.axes.count(axis) >= other.axes.count(axis) for axis in other.axes
+def lacks(term: Expr, jets: Sequence[Expr]) -> bool:
+    """Whether a term holds none of these variables, nor any derivative of them."""
+    return not any(
+        v.name == jet.name and all(v.axes.count(a) >= jet.axes.count(a) for a in jet.axes)
+        for v in ex.variables(term)
+        for jet in jets
     )

@@ -9,7 +9,8 @@ import numpy as np
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.implicit import algebra
-from bayesdisc.implicit.laws import Findings, Hunt, Law, extended
+from bayesdisc.implicit.hunt import Hunt, Law
+from bayesdisc.implicit.laws import Findings, extended
 from bayesdisc.implicit.problem import Families, Problem
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.library import Term
@@ -48,7 +49,7 @@ def find_laws(problem: Problem) -> tuple[Findings, list[Hunt]]:
 
 def _is_union(problem: Problem, law: Law) -> bool:
     """Whether it may be the product of simpler relations, one for each run, and so no law."""
-    table, degree = problem.data, max(map(ex.degree, law.exprs))
+    table, degree = problem.data, max(ex.degree(law.terms[j].expr) for j in law.ranking.best.places)
     if not (isinstance(table, Table) and 1 < len(table.runs) <= degree):
         return False
     library = (law.terms[j] for j in law.ranking.choices.places)
@@ -73,8 +74,8 @@ def _is_union(problem: Problem, law: Law) -> bool:
 def _simplest(problem: Problem, law: Law) -> Law:
     """The law without a common factor, even if the library lacks the terms that this leaves."""
     best = [law.terms[j] for j in law.ranking.best.places]
-    if algebra.common_factor([term.expr for term in best]) == ex.ONE:
-        return law
+    if algebra.common_factor([term.expr for term in best]) == ex.ONE:  # but for constants
+        return replace(law, terms=algebra.cancelled(best, law.terms, problem.scope))
     library = [law.terms[j] for j in law.ranking.choices.places]
     hunt = problem.hunt([algebra.cancelled(best, library, problem.scope)])
     simpler = hunt and hunt.best(algebra.time_order(law.leader), lambda _: True, closest=True)

@@ -9,7 +9,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.implicit import algebra
 from bayesdisc.implicit.growth import hunts
-from bayesdisc.implicit.laws import Hunt, lacks
+from bayesdisc.implicit.hunt import Hunt
 from bayesdisc.implicit.problem import Problem
 from bayesdisc.implicit.rows import SeriesRows
 from bayesdisc.implicit.verdict import Listed, Verdict, regression_rows
@@ -52,9 +52,13 @@ def _table(problem: Problem, hunt: Hunt, threshold: float, gone: list[Expr]) -> 
     """Every pivot's relation, among the terms that lack the leaders of earlier laws."""
     results = []
     for group in hunt.groups:
-        places = hunt.distinct(np.array([j for j in group if lacks(hunt.terms[j].expr, gone)], int))
+        places = hunt.distinct(
+            np.array([j for j in group if algebra.lacks(hunt.terms[j].expr, gone)], int)
+        )
         columns = (
-            _columns(hunt, lambda expr: lacks(expr, gone), places) if len(places) > 1 else None
+            _columns(hunt, lambda expr: algebra.lacks(expr, gone), places)
+            if len(places) > 1
+            else None
         )
         if columns is not None:
             results += _from_each_pivot(problem, hunt, places, columns, threshold)

@@ -16,7 +16,7 @@ from bayesdisc.forms.weak.form import Weak
 from bayesdisc.forms.weak.windows import Windows
 from bayesdisc.implicit import libraries
 from bayesdisc.implicit.fields import FieldRows
-from bayesdisc.implicit.laws import Hunt
+from bayesdisc.implicit.hunt import Hunt
 from bayesdisc.implicit.rows import Source, sample_rows, window_rows
 from bayesdisc.implicit.short import is_short, refined
 from bayesdisc.system import Equation, System
@@ -67,9 +67,8 @@ class Problem:
     @property
     def unused(self) -> tuple[str, ...]:
         """The columns that hold only noise, where a smooth path is needed."""
-        return (
-            () if self.supplied or isinstance(self.form, Pointwise) or self._static else self.rough
-        )
+        sampled = self.supplied or isinstance(self.form, Pointwise)
+        return () if not self.rough or sampled or self._static else self.rough
 
     @cached_property
     def _static(self) -> bool:
@@ -82,7 +81,7 @@ class Problem:
         return tuple(name for name in self.data.states if name not in self.unused)
 
     def stages(self, paper: bool = False) -> Iterator[Families]:
-        """The user's library, or else growing ones: the `paper`'s, or those that suit noisy data."""
+        """The user's library, or else growing ones: the `paper`'s, or those for noisy data."""
         left_out = {*self.constant, *self.unused}
         columns = tuple(name for name in self.scope.columns if name not in left_out)
         words = libraries.Vocabulary(Scope(columns, self.scope.axes), self.states)

@@ -7,6 +7,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints, kernel
 from bayesdisc.implicit.rows import Source
 
+_CONTRAST = 15.0  # terms that are mostly noise can cancel as well as any law's do
 _STEPS, _SETTLED = 12, 0.02  # Gauss-Newton: at most so many, until χ² would gain less than this
 
 
@@ -22,11 +23,13 @@ class Relation(NamedTuple):
     contrast: float  # how much larger χ² the largest term would give alone
 
 
-def fit_relation(source: Source, places: Ints, weights: Floats, ceiling: float) -> Relation | None:
-    """From a first guess; None if χ² will not get below the `ceiling`.
+def fit_relation(
+    source: Source, places: Ints, weights: Floats, rows: float, ceiling: float
+) -> Relation | None:
+    """From a first guess; None if χ² will not get below the `ceiling`, or if the contrast is low.
 
     χ² does not change with the scale of the weights, so they cannot shrink to 0, and it is the same
-    whichever of them is fixed.
+    whichever of them is fixed. `rows` is how many the residuals count as.
     """
     sizes, best, share = source.sizes[places], None, 1.0
     for _ in range(_STEPS):
@@ -34,18 +37,19 @@ def fit_relation(source: Source, places: Ints, weights: Floats, ceiling: float) 
         weights = weights / weights[pivot]
         matrix = source.corrected(places, weights / sizes, places)
         change, root, chi2, gain, log_volume, persistence = _step(matrix, sizes, pivot)
-        if best is None and not chi2 - 1.2 * gain < ceiling:
+        alone = matrix[:, pivot] @ matrix[:, pivot] / sizes[pivot] ** 2
+        if best is None and not chi2 - 1.2 * gain < min(ceiling, alone / _CONTRAST):
             break
         if np.isfinite(gain) and (best is None or chi2 < best.chi2):
-            contrast = matrix[:, pivot] @ matrix[:, pivot] / (sizes[pivot] ** 2 * chi2 + 1e-300)
+            contrast = alone / (chi2 + 1e-300)
             best = Relation(places, weights, root, chi2, log_volume, persistence, contrast)
             step, share = change, 1.0
-            if gain < _SETTLED * chi2 / source.count:
+            if gain < _SETTLED * chi2 / rows:
                 break
         elif best is None or (share := share / 3) < 0.1:
             break
         weights = best.weights + share * step
-    return best
+    return best if best and best.contrast > _CONTRAST else None
 
 
 @kernel

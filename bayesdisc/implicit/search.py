@@ -17,7 +17,6 @@ MOST_TERMS = 12  # in one relation
 _WIDTH, _ROUNDS = 16, 4
 _CONTENDING = 14.0  # nats behind the leader within which a set is worth fitting
 _USUAL_OCCAM = 2.5  # nats per term, where the screen cannot know better
-_CONTRAST = 15.0  # terms that are mostly noise can cancel as well as any law's do
 _NEEDED = 9.0  # χ²: terms that bring less are not needed
 
 
@@ -155,7 +154,7 @@ class _Pool:
         cost = choices.cost_of(places)
         room = min(2 * (_CONTENDING - self.top - cost) / scatter.rows, 200)
         ceiling = source.count * np.exp(room) - scatter.offset
-        relation = fit_relation(source, places, start * source.sizes[places], ceiling)
+        relation = fit_relation(source, places, start * source.sizes[places], scatter.rows, ceiling)
         if relation is not None and _is_needed(relation, choices, scatter):
             self.relations.append(relation)
             if (value := score(source, choices, scatter, relation)) > self.top:
@@ -179,12 +178,7 @@ def _promising(loss: Floats, budget: int, first: bool) -> list[tuple[int, ...]]:
 
 
 def _is_needed(relation: Relation, choices: Choices, scatter: Scatter) -> bool:
-    """False for terms that are mostly noise, and for another relation in disguise.
-
-    That is one with no leading term, or with a common factor, plus terms that do nothing.
-    """
-    if relation.contrast < _CONTRAST:
-        return False
+    """False for a relation with no leading term, or with a common factor, plus idle terms."""
     root, weights = relation.root * np.sqrt(scatter.variance(relation)), relation.weights
     weak = weights**2 < _NEEDED * (root**2).sum(1)
     if not weak.any():

@@ -8,12 +8,14 @@ from scipy.interpolate import make_interp_spline
 
 from bayesdisc.arrays import Floats
 from bayesdisc.data.table import Table
+from bayesdisc.errors import InputError
 from bayesdisc.forms.differences import distinct
 from bayesdisc.forms.weak.spectrum import noise_squares
 
 SHORT = 60  # distinct times in the median run
 _FINER, _DEGREE = 4, 5
-_FEWEST = 7  # values of each column: a run with fewer is left as it is, and gets no window
+_FEWEST_WINDOWS, _NEEDED = 8, 12  # and the samples that give so many
+_FEWEST = 7  # values of each column: a run with fewer gets no window
 
 
 def is_short(table: Table) -> bool:
@@ -35,13 +37,19 @@ def refined(table: Table, names: list[str]) -> tuple[Table, int]:
         for ends in pairwise(table.bounds)
     ]
     usable = [all(len(t) >= _FEWEST for t, _, _ in run.values()) for run in runs]
-    if not any(usable):
-        return table, 1
+    counts = [min(len(t) for t, _, _ in run.values()) for run in np.compress(usable, runs)]
+    windows = sum(int(0.8 * count) - 1 for count in counts)
+    if windows < _FEWEST_WINDOWS:
+        raise InputError(
+            f"Expected at least {_NEEDED} samples of {', '.join(names)} in one run, or several runs "
+            f"of {_FEWEST} or more, but the longest has {_times_per_run(table).max()}. Add "
+            "samples, supply the derivatives as columns, or use `discover`."
+        )
     level = {
         name: 1.0 if name in table.noise else _level([r[name] for r in np.compress(usable, runs)])
         for name in names
     }
-    times, windows = [], 0
+    times = []
     columns: dict[str, list[Floats]] = {name: [] for name in names}
     noise: dict[str, list[Floats]] = {name: [] for name in names}
     for run, enough, first in zip(runs, usable, table.bounds, strict=False):
@@ -53,7 +61,6 @@ def refined(table: Table, names: list[str]) -> tuple[Table, int]:
                 min(t[-1] for t, _, _ in run.values()),
             )
             grid = np.linspace(start, end, _FINER * count + 1) if start < end else grid
-            windows += int(0.8 * count) - 1
         times.append(grid)
         for name, (t, values, variance) in run.items():
             if len(grid) == 1:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.implicit import algebra
-from bayesdisc.implicit.laws import Law
+from bayesdisc.implicit.hunt import Law
 from bayesdisc.implicit.ranking import Ranking
 from bayesdisc.implicit.relation import Relation
 from bayesdisc.inference.averaging import REACH
@@ -63,9 +63,9 @@ class Verdict:
         degrees, best = np.array([ex.degree(term.expr) for term in self.terms]), self.models[0]
         prior = term_prior(degrees, np.full(len(degrees), len(degrees)))
         chosen = tuple(best.places.tolist())
-        regression = Regression(self.rows, prior, layout, chosen, unreduced=lambda: self.matrix)
+        regression = Regression(self.rows, prior, layout, chosen)
         if not isinstance(method, MLII):
-            return method.infer(regression, draws, rng)
+            return method.infer(self._without_multiples(regression), draws, rng)
         start = replace(best, places=np.arange(len(chosen)))
         fit = maximise_evidence(self.rows.subset(best.places), start)
         alpha = np.full(len(degrees), np.inf)
@@ -74,6 +74,20 @@ class Verdict:
         found = from_mixture(regression, self.models, shares, alpha, fit.log_evidence, draws, rng)
         pairs = zip(found.rivals, self.probability, strict=False)
         return replace(found, rivals=[rival._replace(probability=p) for rival, p in pairs])
+
+    def _without_multiples(self, regression: Regression) -> Regression:
+        """The law times a factor fits as well as the law. Each such has a term that is dropped."""
+        exprs = (*(term.expr for term in self.terms), self.listed[0].pivot.expr)
+        highest = max([*regression.best, len(self.terms)], key=lambda j: ex.degree(exprs[j]))
+        kept = np.flatnonzero(~algebra.divisors(exprs)[highest, :-1])
+        kept = np.union1d(kept, regression.best)
+        return Regression(
+            self.rows.subset(kept),
+            regression.prior.subset(kept),
+            replace(regression.layout, columns=regression.layout.columns[kept]),
+            tuple(kept.searchsorted(regression.best).tolist()),
+            unreduced=lambda: self.matrix[:, np.append(kept, -1)],
+        )
 
 
 def regression_rows(matrix: Floats, count: float, sizes: Floats, size: float) -> Rows:
@@ -102,7 +116,8 @@ def _listed(law: Law, model: Gaussian, pivot: int, probability: float) -> Listed
 def _pivot(law: Law, relation: Relation, presence: Floats) -> int:
     """Of the terms that hold the leader and that most rivals share, the least error bar's."""
     places = relation.places
-    leading = np.array([law.leader in ex.variables(law.terms[j].expr) for j in places])
+    used = [ex.variables(law.terms[j].expr) for j in places]
+    leading = np.array([law.leader in own if "t" in law.leader.axes else bool(own) for own in used])
     support = presence[places] + 0.2 * leading
     relative = relation.root / relation.weights[:, None]
     error_bar = ((relative[:, None] - relative) ** 2).sum((1, 2))

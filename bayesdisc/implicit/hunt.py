@@ -1,0 +1,163 @@
+"""Search one library for the best relation of a given order in time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesdisc.arrays import Floats, Ints
+from bayesdisc.implicit import algebra
+from bayesdisc.implicit.ranking import Choices, Ranking
+from bayesdisc.implicit.rows import Source
+from bayesdisc.implicit.search import search
+from bayesdisc.inference.prior import term_prior
+from bayesdisc.terms import expression as ex
+from bayesdisc.terms.expression import Expr
+from bayesdisc.terms.library import Term
+from bayesdisc.terms.program import evaluate
+
+# Few laws have terms that hold an independent variable or a mixed derivative, or that are nonlinear
+# in the highest derivatives. These cost so many nats more.
+_CLOCK_COST, _MIXED_COST, _BRANCH_COST = 2.0, 1.0, 3.0
+# A law that no state needs is reported only with such an error bar and such a contrast, and if no
+# unlike rival is more probable than this. A curve is seldom mistaken for a line.
+_SHARP, _STARK = 0.01, 200.0
+_RIVAL_OF_LINEAR, _RIVAL_OF_CURVED = 0.05, 3e-4
+
+
+@dataclass(frozen=True)
+class Law:
+    terms: tuple[Term, ...]  # those of the ranking's source
+    ranking: Ranking
+    leader: Expr
+
+    @property
+    def exprs(self) -> list[Expr]:
+        """The best relation's terms, without any common factor."""
+        return algebra.reduced([self.terms[j].expr for j in self.ranking.best.places])
+
+    @property
+    def solvable(self) -> bool:
+        """Whether it gives the leader, as a rational function of the rest."""
+        slopes = [ex.partial(expr, self.leader) for expr in self.exprs]
+        return not any(self.leader in ex.variables(slope) for slope in slopes)
+
+    @property
+    def decisive(self) -> bool:
+        """Whether no unlike relation comes near it. Any smooth path has many near misses."""
+        ranking, best, own = self.ranking, self.ranking.best, self.exprs
+        relative = (best.root**2).sum(1) * ranking.scatter.variance(best) / best.weights**2
+        if not ranking.close or relative.sum() > _SHARP or best.contrast < _STARK:
+            return False
+        notable = _RIVAL_OF_LINEAR if max(map(ex.degree, own)) == 1 else _RIVAL_OF_CURVED
+        return all(
+            algebra.includes([self.terms[j].expr for j in relation.places], own)
+            for relation, chance in zip(ranking.relations, ranking.probability, strict=True)
+            if chance > notable
+        )
+
+
+@dataclass(frozen=True)
+class Hunt:
+    """One library on one record."""
+
+    source: Source
+    terms: tuple[Term, ...]
+    states: tuple[str, ...]
+    axes: tuple[str, ...]
+    groups: Sequence[Ints]  # places of terms that may be added to one another
+    tick: Callable[[], object]
+
+    def leaders(self, expr: Expr, order: int) -> set[Expr]:
+        """The states' derivatives of this order in time that a term holds."""
+        variables = ex.variables(expr)
+        return {v for v in variables if v.name in self.states and v.axes.count("t") == order}
+
+    def best(self, order: int, allowed: Callable[[Expr], bool], closest: bool) -> Law | None:
+        """The best relation of this order in time, among the allowed terms."""
+        found = []
+        for group in self.groups:
+            exprs = {int(j): self.terms[j].expr for j in group}
+            usable = [j for j, e in exprs.items() if algebra.time_order(e) <= order and allowed(e)]
+            choices = self._choices(np.array(usable, np.intp), order)
+            if choices is not None and (ranking := search(self.source, choices, closest)):
+                found.append(ranking)
+            self.tick()
+        if not found:
+            return None
+        ranking = max(found, key=lambda ranking: (ranking.fits, ranking.scores[0]))
+        best = [self.terms[j].expr for j in ranking.best.places]
+        return Law(self.terms, ranking, self.leader(best, order))
+
+    def distinct(self, places: Ints) -> Ints:
+        """Without the terms that are zero, or that would let an identity pass for a law."""
+        places = places[self.source.sizes[places] > 0]
+        return places[~algebra.identities(tuple(self.terms[j].expr for j in places))]
+
+    def _choices(self, places: Ints, order: int) -> Choices | None:
+        places = self.distinct(places)
+        exprs = tuple(self.terms[j].expr for j in places)
+        leads = np.array([bool(self.leaders(expr, order)) for expr in exprs], bool)
+        variables = sorted(frozenset().union(*map(ex.variables, exprs)))
+        if not leads.any() or len(exprs) < 2 or (order == 0 and len(variables) < 2):
+            return None
+        degree = np.array([ex.degree(expr) for expr in exprs])
+        holds = np.array([[v in ex.variables(expr) for expr in exprs] for v in variables])
+        clock = np.array([v.name in self.axes for v in variables])
+        cost = term_prior(degree, np.full(len(exprs), len(exprs))).cost
+        guide = np.unique(np.where(holds[~clock], degree, np.inf).argmin(1))
+        cost += _CLOCK_COST * holds[clock].any(0)
+        cost += _MIXED_COST * holds[[len(set(v.axes)) > 1 for v in variables]].any(0)
+        if order:
+            cost += _BRANCH_COST * np.array([self._is_nonlinear(expr, order) for expr in exprs])
+        slopes = self._slopes(exprs, order)
+        return Choices(
+            places,
+            cost,
+            degree,
+            leads,
+            algebra.quotients(exprs),
+            algebra.divisors(exprs),
+            slopes,
+            guide,
+        )
+
+    def _is_nonlinear(self, expr: Expr, order: int) -> bool:
+        return any(self.leaders(ex.partial(expr, jet), order) for jet in self.leaders(expr, order))
+
+    def _slopes(self, exprs: Sequence[Expr], order: int) -> Floats:
+        """Each term's derivative by the leader, if there is just one, on some of the data."""
+        leaders = set().union(*(self.leaders(expr, order) for expr in exprs))
+        if order == 0 or len(leaders) > 1:
+            return np.zeros((len(exprs), 1))
+        slopes, samples = [ex.partial(expr, *leaders) for expr in exprs], self.source.samples
+        unknown = frozenset().union(*map(ex.variables, slopes)) - set(samples)
+        return evaluate(slopes, samples | dict.fromkeys(unknown, np.full(1, np.nan)))
+
+    def leader(self, exprs: Sequence[Expr], order: int) -> Expr:
+        """Of the relation's highest derivatives, the one that is easiest to solve for."""
+        reduced = algebra.reduced(exprs)
+        jets = set().union(*(self.leaders(expr, order) for expr in reduced))
+        return max(
+            jets or set().union(*(self.leaders(expr, order) for expr in exprs)),
+            key=lambda jet: (
+                -max(ex.degree(ex.partial(expr, jet)) for expr in reduced),
+                len(jet.axes),
+                self.states.index(jet.name),
+                jet.axes,
+            ),
+        )
+
+    def together(self, order: int, allowed: Callable[[Expr], bool], closest: bool) -> list[Law]:
+        """Relations for one leader after another, up to the first that does not fit."""
+        laws: list[Law] = []
+
+        def is_open(expr: Expr) -> bool:
+            return allowed(expr) and algebra.lacks(expr, [law.leader for law in laws])
+
+        while law := self.best(order, is_open, closest and not laws):
+            if not law.ranking.close:
+                return [*laws, law]
+            # In a field, a law's derivative in space can be found before the law itself.
+            laws = [*(old for old in laws if algebra.lacks(old.leader, [law.leader])), law]
+        return laws
