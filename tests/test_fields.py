@@ -126,6 +126,13 @@ def test_the_command_reads_netcdf(shocks, tmp_path, capsys):
     assert "u*u_x" in capsys.readouterr().out and (tmp_path / "u.png").exists()
 
 
+def test_the_slopes_of_a_constant_field_are_no_candidates():
+    field = noisy(plane_waves(grid(50, 50)), 0.05)
+    result = bd.discover(field.assign(c=0 * field["u"] + 2), inputs="c")
+    assert_finds(result, DRIFT)
+    assert "are 0 on the data" in str(bd.equations(result))
+
+
 def test_noise_alone_gives_no_terms():
     noise = xr.Dataset({"u": (("t", "x"), np.random.default_rng(0).normal(size=(80, 80)))})
     assert found(bd.discover(noise)).empty
@@ -138,7 +145,7 @@ def test_noise_alone_gives_no_terms():
         (lambda d: d * np.nan, {}, "100% are empty"),
         (lambda d: d.where(d["x"] > 0, np.inf), {}, "infinity"),
         (lambda d: d.rename(t="a"), {}, "dimension called t or time"),
-        (lambda d: d, {"library": ["log(u)"]}, r"log\(u\)"),
+        (lambda d: d, {"library": ["log(u)"]}, r"log\(u\).* at [tx] = "),
         (lambda d: d, {"form": bd.StateSpace()}, "for a field"),
         (lambda d: d.isel(x=0, drop=True), {"library": bd.derivatives(2)}, "no space dimension"),
     ],

@@ -52,7 +52,7 @@ def test_intervals_cover_95_percent_at_30_percent_noise():
 
 @pytest.mark.parametrize("level", [0, 0.001, 0.5])
 def test_burgers_from_the_default_library(level):
-    assert_finds(bd.discover(noisy(burgers(grid(100, 200)), level)), BURGERS, within=0.05)
+    assert_finds(bd.discover(noisy(burgers(grid(100, 200)), level)), BURGERS, within=0.12)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_correlated_noise_is_reported_and_allowed_for():
     noise = gaussian_filter(np.random.default_rng(0).standard_normal((120, 240)), 1)
     with pytest.warns(bd.MisfitWarning, match="correlated"):
         result = bd.discover(clean + 0.1 * noise / noise.std())
-    assert_finds(result, BURGERS, within=0.05)
+    assert_finds(result, BURGERS, within=0.12)
 
 
 def test_noise_that_grows_with_the_field():

@@ -175,6 +175,14 @@ class Block:
         """(windows, terms): the terms on the data."""
         return self.base + self.response(self.remainder, tuple(range(self.base.shape[1])))
 
+    def undefined_at(self, place: int) -> dict[str, float]:
+        """The coordinates of a point where this term is not finite, if there is one."""
+        (values,) = next(self._evaluate(self.expansion.terms[place : place + 1], self._point))
+        first = np.argwhere(~np.isfinite(values))[:1].ravel()
+        return {
+            a: nodes.flat[i] for a, nodes, i in zip(self._names, self._nodes, first, strict=False)
+        }
+
     def response(self, changes: Floats, places: tuple[int, ...]) -> Floats:
         """(windows, places): how these terms respond to changes (variables, *grid)."""
         exprs = self.expansion.about(places)

@@ -31,7 +31,10 @@ class Problem:
         self.places = np.array([place[term.expr] for term in system.terms], np.intp)
         self.windows = Windows(data, terms, system.scope.axes, len(fixed), windows)
         self.repeats = _repeats(system)
-        self.columns = np.setdiff1d(np.arange(len(self.places)), list(self.repeats))  # searched
+        # Such terms hold nothing but rounding errors, which a huge weight could make use of.
+        self.zeros = set(np.flatnonzero(self.windows.vanishing()[self.places])) - set(system.signs)
+        searched = set(range(len(self.places))) - set(self.repeats)
+        self.columns = np.array(sorted(searched - self.zeros or searched), np.intp)
         sizes = np.linalg.norm(self.windows.plain, axis=0)
         self.scale = natural_scale(sizes[self.fixed][system.owner], sizes[self.places])
 

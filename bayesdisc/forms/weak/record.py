@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.data.field import Field
+from bayesdisc.data.sources import listing
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Labelled, Record
 from bayesdisc.forms.state_space.record import path_record
@@ -64,6 +65,8 @@ class WeakFit:
             f"{terms[j].label} is a multiple of {terms[first].label}, which stands for both."
             for j, first in problem.repeats.items()
         )
+        if zeros := list(dict.fromkeys(terms[j].label for j in sorted(problem.zeros))):
+            notes.append(f"These terms are 0 on the data, so they tell nothing: {listing(zeros)}.")
         if self.artefacts:
             notes.append(
                 f"Left out {', '.join(problem.system.labels[j] for j in self.artefacts)}: finite "

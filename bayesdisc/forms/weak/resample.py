@@ -74,7 +74,8 @@ def low_pass(values: Floats, cutoff: float, axis: int) -> Floats:
         values.shape[axis], ROUGHNESS + 1
     )
     band[0] += 1
-    return _solve_along(band, values, axis)
+    level = values.take([0], axis)  # a stiff penalty would turn an offset into rounding errors
+    return level + _solve_along(band, values - level, axis)
 
 
 def bridge(

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from bayesdisc.arrays import Floats, Ints
+from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.data.field import Field
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
@@ -64,13 +64,29 @@ class Windows:
         with np.errstate(all="ignore"):
             # (rows, terms), on orthonormal windows
             self.plain = np.vstack([whitening.plain(block) for block in self.blocks])
-        finite = (np.abs(self.plain) < 1e140).all(axis=0)
-        if not finite.all():
-            raise InputError(
-                f"Expected the term {spell(plan.expansion.terms[finite.argmin()])!r} to be finite "
-                "on the smoothed data, but it is not. Remove the term, or shift or rescale what "
-                "it is a function of."
-            )
+        bad = ~(np.abs(self.plain) < 1e140)
+        if bad.any():
+            raise self._not_finite(int(bad.any(axis=0).argmax()))
+
+    def _not_finite(self, term: int) -> InputError:
+        expansion = self.plan.expansion
+        with np.errstate(all="ignore"):
+            point = next(filter(None, (block.undefined_at(term) for block in self.blocks)), {})
+        where = ", ".join(f"{name} = {value:.4g}" for name, value in point.items())
+        return InputError(
+            f"Expected the term {spell(expansion.terms[term])!r} to be finite on the smoothed "
+            f"data, but it is not {f'at {where}' if where else 'smooth'}. Remove the term, or "
+            "shift or rescale what it is a function of."
+        )
+
+    def vanishing(self) -> Mask:
+        """(terms,): far smaller than noise would make them, as the slope of a constant field is."""
+        squares = np.zeros((2, self.plain.shape[1]))
+        for block in self.blocks:
+            noise = np.random.default_rng(block.seed).standard_normal(block.smooth.shape)
+            jitter = block.response(np.sqrt(block.variance) * noise, tuple(range(squares.shape[1])))
+            squares += np.square([block.columns[block.kept], jitter[block.kept]]).sum(axis=1)
+        return squares[0] < 1e-6 * squares[1]
 
     def at(self, variance: Floats) -> Self:
         """Windows for noise of another variance (variables,), the same everywhere."""
