@@ -42,7 +42,8 @@ def find_laws(problem: Problem) -> tuple[Findings, list[Hunt]]:
     laws = {state: _simplest(problem, law) for state, law in findings.laws.items()}
     further = [_simplest(problem, law) for law in findings.further if not _is_union(problem, law)]
     if tried and isinstance(problem.data, Table) and len(problem.data.runs) > 1 and not further:
-        found = _conserved(problem, tried[-1], findings)
+        used = [h for h in tried if any(law.terms is h.terms for law in findings.laws.values())]
+        found = _conserved(problem, (used or tried[:1])[-1], findings)
         further = [law for law in found if not _is_union(problem, law)]
     return Findings(laws, tuple(further)), tried
 
@@ -89,10 +90,13 @@ def _conserved(problem: Problem, hunt: Hunt, findings: Findings) -> tuple[Law, .
     if static or len(problem.states) * max(top, 1) < 2:
         return ()
 
+    rates = [law.leader for law in findings.laws.values() if law.leader.axes]
+
     def is_of_state(term: Term) -> bool:
         used = ex.variables(term.expr)
         own = all(v.name in problem.states for v in used)
-        return bool(used) and own and algebra.time_order(term.expr) < max(top, 1)
+        lower = algebra.time_order(term.expr) < max(top, 1) and algebra.lacks(term.expr, rates)
+        return bool(used) and own and lower
 
     families = [
         tuple(
@@ -102,8 +106,8 @@ def _conserved(problem: Problem, hunt: Hunt, findings: Findings) -> tuple[Law, .
         )
         for group in hunt.groups
     ]
-    rates = _if_bearable(problem, [family for family in families if len(family) > 1])
-    if rates is None:
+    changes = _if_bearable(problem, [family for family in families if len(family) > 1])
+    if changes is None:
         return ()
-    laws = rates.together(max(top, 1), lambda _: True, closest=False)
+    laws = changes.together(max(top, 1), lambda _: True, closest=False)
     return tuple(law for law in laws if law.decisive and law.ranking.miss < findings.standard)

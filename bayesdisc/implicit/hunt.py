@@ -44,10 +44,11 @@ class Law:
 
     @property
     def decisive(self) -> bool:
-        """Whether no unlike relation comes near it. Any smooth path has many near misses."""
+        """Whether it is short, and no unlike relation comes near: a path has many near misses."""
         ranking, best, own = self.ranking, self.ranking.best, self.exprs
-        relative = (best.root**2).sum(1) * ranking.scatter.variance(best) / best.weights**2
-        if not ranking.close or relative.sum() > _SHARP or best.contrast < _STARK:
+        sharp = ranking.error_bar < _SHARP and best.contrast > _STARK
+        short = len(own) <= 2 * len(frozenset().union(*map(ex.variables, own))) + 1
+        if not (ranking.close and sharp and short):
             return False
         notable = _RIVAL_OF_LINEAR if max(map(ex.degree, own)) == 1 else _RIVAL_OF_CURVED
         return all(
@@ -66,6 +67,7 @@ class Hunt:
     states: tuple[str, ...]
     axes: tuple[str, ...]
     groups: Sequence[Ints]  # places of terms that may be added to one another
+    copies: list[Expr]  # variables computed from others, which only an algebraic law may hold
     tick: Callable[[], object]
 
     def leaders(self, expr: Expr, order: int) -> set[Expr]:
@@ -78,7 +80,13 @@ class Hunt:
         found = []
         for group in self.groups:
             exprs = {int(j): self.terms[j].expr for j in group}
-            usable = [j for j, e in exprs.items() if algebra.time_order(e) <= order and allowed(e)]
+            usable = [
+                j
+                for j, expr in exprs.items()
+                if algebra.time_order(expr) <= order
+                and allowed(expr)
+                and (not order or algebra.lacks(expr, self.copies))
+            ]
             choices = self._choices(np.array(usable, np.intp), order)
             if choices is not None and (ranking := search(self.source, choices, closest)):
                 found.append(ranking)

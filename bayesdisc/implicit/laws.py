@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from bayesdisc.implicit.algebra import lacks, time_order
 from bayesdisc.implicit.hunt import Hunt, Law
+from bayesdisc.implicit.ranking import VAGUE
 from bayesdisc.implicit.rows import FINEST
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
@@ -35,11 +36,22 @@ class Findings:
 
     def offered(self, law: Law) -> "Findings":
         old = self.laws.get(law.leader.name)
-        # Far from the data, χ² says little of a relation that is nonlinear in its leader.
-        sound = law.solvable or law.ranking.close
-        if old and (old.ranking.fits or not (sound and law.ranking.beats(old.ranking))):
+        if old and not _replaces(law, old):
             return self
         return replace(self, laws=self.laws | {law.leader.name: law})
+
+
+def _replaces(new: Law, old: Law) -> bool:
+    ranking, quality = new.ranking, new.ranking.source.quality
+    if old.ranking.fits or not (new.solvable or ranking.close):
+        return False
+    # A relation that multiplies its leader by noisy derivatives can absorb correlated noise.
+    slopes = (ex.partial(expr, new.leader) for expr in new.exprs)
+    if any(v.axes for slope in slopes for v in ex.variables(slope)) and not quality.clean:
+        return not old.ranking.plausible and ranking.beats(old.ranking)
+    if quality.trusted and ranking.is_white and ranking.error_bar < VAGUE:
+        return True
+    return ranking.beats(old.ranking)
 
 
 def extended(findings: Findings, hunt: Hunt, clock: bool) -> Findings:

@@ -12,9 +12,9 @@ from bayesdisc.implicit.hunt import Hunt, Law
 from bayesdisc.implicit.pivots import SMALL_ERROR_BAR, by_error_bar
 from bayesdisc.implicit.problem import Problem
 from bayesdisc.implicit.verdict import Listed, Verdict, verdict_on
+from bayesdisc.redundancy import rounded_text
 from bayesdisc.terms import expression as ex
 
-_FAR, _VAGUE = 0.15, 0.1  # past this miss or this error bar, a relation that misfits is not shown
 _CONTESTED, _DOUBTED = 0.1, 0.35  # the probability of unlike rivals, or of all, that is warned of
 
 
@@ -35,7 +35,7 @@ def by_evidence(problem: Problem) -> Outcome:
     good = [pair for pair in pairs if pair[0].ranking.close]
     # A library without time derivatives does not claim that every state has a law.
     bad = [p for p in pairs if not p[0].ranking.close and (not good or "t" in p[0].leader.axes)]
-    near = [p for p in bad if p[0].ranking.miss < _FAR and p[1].listed[0].error_bar < _VAGUE]
+    near = [p for p in bad if p[0].ranking.plausible]
     shown = good + (near or bad[: problem.library is not None and not good])
     lacking = [law.leader.name for law, _ in bad]
     if problem.library is None:
@@ -96,6 +96,10 @@ def _limit(problem: Problem, tried: list[Hunt]) -> str:
 
 def _notes(problem: Problem, tried: list[Hunt]) -> tuple[str, ...]:
     notes = [f"{name} is constant at {value:.6g}." for name, value in problem.constant.items()]
+    notes += [
+        f"{name} = {rounded_text(e)}, noise and all."
+        for name, e in problem.redundancy.copies.items()
+    ]
     if problem.unused:
         notes.append(f"Left out {', '.join(problem.unused)}: nothing shows there but noise.")
     if tried:
@@ -106,6 +110,8 @@ def _notes(problem: Problem, tried: list[Hunt]) -> tuple[str, ...]:
                 f"Left out {', '.join(repeated)}: zero, or a sum of earlier terms for any data."
             )
         notes += hunt.source.notes
+        if problem.supplied and isinstance(problem.form_for(hunt.terms), Weak):
+            notes.append("Where the supplied derivatives gave no law, windows took their place.")
     return tuple(notes)
 
 

@@ -19,6 +19,7 @@ from bayesdisc.implicit.fields import FieldRows
 from bayesdisc.implicit.hunt import Hunt
 from bayesdisc.implicit.rows import Source, sample_rows, window_rows
 from bayesdisc.implicit.short import is_short, refined
+from bayesdisc.redundancy import Redundancy
 from bayesdisc.system import Equation, System
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
@@ -38,8 +39,12 @@ class Problem:
     units: Units
     library: Library | None
     form: Weak | Pointwise | None
-    constant: dict[str, float]  # columns that never change
+    redundancy: Redundancy
     tick: Callable[[], object]
+
+    @property
+    def constant(self) -> dict[str, float]:
+        return self.redundancy.constant
 
     @cached_property
     def supplied(self) -> frozenset[Expr]:
@@ -148,7 +153,9 @@ class Problem:
             return None
         place = {term: j for j, term in enumerate(terms)}
         groups = [np.sort([place[term] for term in family]) for family in families]
-        return Hunt(self._rows(terms), terms, self.states, self.scope.axes, groups, self.tick)
+        copies = [] if self.library else list(map(ex.variable, self.redundancy.copies))
+        rows = self._rows(terms)
+        return Hunt(rows, terms, self.states, self.scope.axes, groups, copies, self.tick)
 
     def _rows(self, terms: tuple[Term, ...]) -> Source:
         data, form, axes = self.data, self.form_for(terms), self.scope.axes

@@ -12,11 +12,14 @@ from bayesdisc.implicit.rows import FINEST, Source
 from bayesdisc.inference.prior import PARSIMONY, spread
 
 NEAR = 1e-3  # on clean data, a miss below this may be the simulation's own error
+VAGUE = 0.1  # an error bar too large to settle a doubt
+_FAR = 0.15  # a miss that correlated noise would hardly explain
 _MARGIN = 5.0  # nats by which a later library must win, as it offers more to choose from
 _BLIND, _LOOSE = 0.7, 0.1  # where the bound on the noise is this high, a larger miss is misfit
 _REFUND = PARSIMONY - 1.5  # per term, from the score that chooses to the log probability
 _DIVISOR = 0.4  # the share of its cost that a term pays if it divides another
-_POLE = 8.0  # nats for a rate that is infinite somewhere among the data
+# Nats, and more per row, for a rate that is infinite among the data: a path is free to jump there.
+_POLE, _POLE_PER_ROW = 6.0, 0.05
 _TRUST = 30.0  # the measured noise level counts as so many rows
 _SYSTEMATIC = 16.0  # errors that are not noise inform like so many rows, however many there are
 
@@ -72,13 +75,13 @@ def score(source: Source, choices: Choices, scatter: Scatter, relation: Relation
     fit = -0.5 * scatter.rows * np.log((relation.chi2 + scatter.offset) / source.count)
     slope = relation.weights / source.sizes[relation.places] @ choices.slopes[local]
     low, high = slope.min(), slope.max()
-    pole = _POLE * (min(-low, high) > 0.01 * (high - low))
+    pole = (_POLE + _POLE_PER_ROW * scatter.rows) * (min(-low, high) > 0.01 * (high - low))
     return float(fit + occam - pole - choices.cost_of(relation.places))
 
 
 def tolerance(rows: int) -> float:
     """Chance seldom gives a larger χ² per row, with an error in the measured noise allowed for."""
-    return float(1.3 + 5 * np.sqrt(2 / rows))
+    return float(1.1 + 7 * np.sqrt(2 / rows))
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,12 @@ class Ranking:
         return self.best.chi2 / (self.source.count - len(self.best.places) + 1)
 
     @property
+    def error_bar(self) -> float:
+        """The paper's (3.13), with the best relation's largest weight fixed."""
+        variance = (self.best.root**2).sum(1) * self.scatter.variance(self.best)
+        return float((variance / self.best.weights**2).sum())
+
+    @property
     def miss(self) -> float:
         """The noise that the best relation needs, as a share of the variables' spread."""
         return float(np.sqrt(self.excess) * self.source.quality.share)
@@ -138,8 +147,13 @@ class Ranking:
         """Whether it may be the law, although a larger library could do better."""
         return self.fits or (self.source.quality.clean and self.miss < NEAR)
 
+    @property
+    def plausible(self) -> bool:
+        """Whether it is worth showing, even if it does not fit."""
+        return self.miss < _FAR and self.error_bar < VAGUE
+
     def beats(self, other: "Ranking") -> bool:
-        """Whether it is to replace an earlier library's. Noise is no fair judge between rows."""
-        if not (self.source.quality.trusted and self.fits):
-            return bool(self.scores[0] > other.scores[0] + _MARGIN)
-        return True
+        """Whether it is to replace an earlier library's, even if the errors are systematic."""
+        scatter = Scatter.of(self.source, systematic=True)
+        old = score(other.source, other.choices, Scatter.of(other.source, True), other.best)
+        return score(self.source, self.choices, scatter, self.best) > old + _MARGIN

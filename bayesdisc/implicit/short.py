@@ -41,8 +41,8 @@ def refined(table: Table, names: list[str]) -> tuple[Table, int]:
     windows = sum(int(0.8 * count) - 1 for count in counts)
     if windows < _FEWEST_WINDOWS:
         raise InputError(
-            f"Expected at least {_NEEDED} samples of {', '.join(names)} in one run, or several runs "
-            f"of {_FEWEST} or more, but the longest has {_times_per_run(table).max()}. Add "
+            f"Expected at least {_NEEDED} samples of {', '.join(names)} in one run, or several "
+            f"runs of {_FEWEST} or more, but the longest has {_times_per_run(table).max()}. Add "
             "samples, supply the derivatives as columns, or use `discover`."
         )
     level = {

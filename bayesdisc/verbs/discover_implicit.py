@@ -75,11 +75,11 @@ def discover_implicit(
     rng, terms = generator(seed), None if library is None else as_library(library)
     record = read(data, form, time=time, run=run, states=states, inputs=inputs, noise=noise)
     scope, measures = scope_and_units(record, units, constants)
-    still = find_redundancy(record, scope.columns) if isinstance(record, Table) else Redundancy()
+    still = find_redundancy(record) if isinstance(record, Table) else Redundancy()
     record = still.applied(record) if isinstance(record, Table) else record
 
     with one_blas_thread(), progress("Searching", unit="round") as bar:
-        problem = Problem(record, scope, measures, terms, form, still.constant, bar.update)
+        problem = Problem(record, scope, measures, terms, form, still, bar.update)
         threshold = method.threshold if isinstance(method, MLII) else None
         outcome = by_evidence(problem) if threshold is None else by_threshold(problem, threshold)
         system = _system(problem, outcome)

@@ -18,6 +18,11 @@ from bayesdisc.verbs.regress import Given
 def with_predictions(result: Result, *, seed: Seed = 0) -> Result:
     """The result with the groups `log_likelihood` and `posterior_predictive`."""
     saved, names = settings(result), group_names(result)
+    if saved["kind"] == "implicit":
+        raise InputError(
+            "Expected a result that predicts observations, but an implicit equation predicts "
+            "none. Compare a forecast with the data."
+        )
     if "log_likelihood" in names:
         return with_groups(result, {})
     if saved["kind"] == "estimate":
