@@ -103,25 +103,34 @@ class Search:
             self._confirmed[id(moved)] = moved, found
         return moved
 
-    def _own(self, state: State) -> tuple[Floats, float]:
-        """The best weights for the state's own terms, and their score."""
-        columns = state.weights.nonzero()[0]
-        rows, prior, layout = self._free(state.rows(columns), self._terms(state.weights))
-        weights, score = least_squares(rows, prior)
-        return layout.expand(weights), score if np.isfinite(score) else -np.inf
+    def _own(self, state: State) -> tuple[Floats, float, float]:
+        """The best weights for the state's own terms, the score that the rows promise for them,
+        and how much of that the state's present weights have yet to earn."""
+        own = state.rows(state.weights.nonzero()[0])
+        rows, prior, layout = self._free(own, self._terms(state.weights))
+        free, score = least_squares(rows, prior)
+        weights = layout.expand(free)
+        if not np.isfinite(score):
+            return weights, -np.inf, 0.0
+        return weights, score, own.log_fit(weights) - own.log_fit(state.weights)
 
     def score(self, state: State) -> float:
         return self._own(state)[1]
 
     def refit(self, state: S, expected: float = np.nan, rival: float = -np.inf) -> tuple[S, float]:
         """`expected` is the score that the last step promised. It gives up on reaching `rival`."""
+        surest = state, -np.inf  # steps that do not settle promise more than they keep
         for step in range(_STEPS):
-            weights, score = self._own(state)
+            weights, score, owed = self._own(state)
             change = abs(score - expected)
-            if score == -np.inf or change < _SETTLED or (step and score + 3 * change < rival):
+            if change < _SETTLED and owed < 1:
                 return state, score
-            state, expected, before = state.moved(weights), score, expected
-        return state, min(score, before)  # unsettled steps promise more than they keep
+            if score - owed > surest[1] and (step or owed < 1):
+                surest = state, score - owed
+            if score == -np.inf or (step and score + 3 * change < rival):
+                break
+            state, expected = state.moved(weights), score
+        return surest
 
     def choose(self, state: S, thorough: bool = True) -> tuple[S, float]:
         found = self._explore(state, KICKS if thorough else KICKS // 4)

@@ -33,6 +33,12 @@ class Rows:
         extra[0, -1] = sd * np.sqrt(self.count)
         return replace(self, factor=np.vstack([self.factor, extra]))
 
+    def log_fit(self, weights: Floats) -> float:
+        """The log likelihood of weights for all the system's candidates, less a constant."""
+        residual = self.factor[:, -1] - self.factor[:, :-1] @ weights[self.columns]
+        chi2 = float(residual @ residual)
+        return -0.5 * (chi2 if self.known_noise else self.count * np.log(chi2 + 1e-300))
+
     @property
     def scaled(self) -> Floats:
         """The factor for weights in units of their `scale`, in which nothing depends on units."""

@@ -140,7 +140,9 @@ def case(name: str, kind: str, level: float, seed: int) -> Case | None:
     if kind == "kicked":
         kicks, limit = 0.1 * sd * rng.standard_normal(paths.shape), 5 * np.abs(paths).max()
         with np.errstate(all="ignore"):
-            paths = np.array([_kicked(name, p[0], k, t[1]) for p, k in zip(paths, kicks, strict=True)])
+            paths = np.array(
+                [_kicked(name, p[0], k, t[1]) for p, k in zip(paths, kicks, strict=True)]
+            )
         if not np.abs(paths).max() < limit:
             return None
     if kind == "correlated":

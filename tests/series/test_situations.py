@@ -22,8 +22,12 @@ def test_constant_and_copied_columns_are_named_and_share_the_probability():
     data = noisy(predation(), 0.01).assign(c=210.0, x2=lambda frame: frame["x"])
     with pytest.warns(bd.AmbiguityWarning) as caught:
         rows = table(bd.discover(data, QUADRATIC, seed=0))
-    assert any("c is constant" in str(w.message) and "x2 is a copy of x" in str(w.message) for w in caught)
-    found = {label.replace("y*x2", "x*y").replace("x2", "x") for label in rows.index[rows["selected"]]}
+    assert any(
+        "c is constant" in str(w.message) and "x2 is a copy of x" in str(w.message) for w in caught
+    )
+    found = {
+        label.replace("y*x2", "x*y").replace("x2", "x") for label in rows.index[rows["selected"]]
+    }
     assert found == set(PREDATION)
     assert rows.loc[["x_t: x", "x_t: x2"], "probability"].values == pytest.approx(0.5, abs=0.1)
 
@@ -76,7 +80,11 @@ def test_a_short_series_is_sure_of_no_false_term(points):
 
 def test_runs_on_different_grids_are_fitted_together_in_any_order():
     uneven = np.sort(np.random.default_rng(1).uniform(0, 15, 150))
-    runs = [predation(times(10, 0.02)), predation(times(12, 0.05, 5), 1, 1), predation(uneven, 3, 3)]
+    runs = [
+        predation(times(10, 0.02)),
+        predation(times(12, 0.05, 5), 1, 1),
+        predation(uneven, 3, 3),
+    ]
     runs = noisy(runs, 0.02)
     forwards, backwards = (bd.discover(order, QUADRATIC, seed=0) for order in (runs, runs[::-1]))
     assert_finds(forwards, PREDATION)
@@ -106,7 +114,9 @@ def test_a_switched_input_holds_until_its_next_sample():
 
 def test_hundreds_of_short_runs_with_empty_cells_are_pooled():
     rng = np.random.default_rng(4)
-    runs = [predation(0.3 * np.arange(rng.integers(5, 11)), *rng.uniform(1, 4, 2)) for _ in range(200)]
+    runs = [
+        predation(0.3 * np.arange(rng.integers(5, 11)), *rng.uniform(1, 4, 2)) for _ in range(200)
+    ]
     runs = [frame.mask(rng.random(frame.shape) < [0, 0.3, 0.3]) for frame in noisy(runs, 0.02)]
     result = bd.discover(runs, QUADRATIC, seed=0)
     assert_finds(result, PREDATION)

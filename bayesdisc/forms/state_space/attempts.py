@@ -1,76 +1,77 @@
 """Go down the ladder, and again from other starts where the result looks like a local optimum."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from bayesdisc.arrays import Floats, Mask
+from bayesdisc.arrays import Mask
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Fitter
 from bayesdisc.forms.state_space.ladder import Ladder, Rung, best_of
+from bayesdisc.forms.state_space.noise import EXTRA
+from bayesdisc.forms.state_space.polish import polished
 from bayesdisc.forms.state_space.screening import CARRIED
 from bayesdisc.forms.state_space.smoothing import SHORTEST
 from bayesdisc.forms.state_space.start import first_state
 from bayesdisc.forms.state_space.state import PathState
 from bayesdisc.system import System
 
-_BLOATED = 4  # terms in one equation
-_SHARE = 0.1
-_DECISIVE = 10.0
 _SHORT = 150  # steps in a run
-_RETRIED = 20_000  # values, beyond which closer smoothing is not tried
+_BLOATED = 4  # terms in one equation
+_DECISIVE = 10.0  # nats
+_ROUGH = 8.0  # the reach below which kicks bias the smoothed path's columns
 
 
 def settle(table: Table, system: System, fitter: Fitter) -> tuple[Ladder, Rung]:
     first, smoothing = first_state(table, system)
     ladder = Ladder(fitter, smoothing, first.grid.series.span)
     best = ladder.descend(first, max(SHORTEST, smoothing.min() / 10))
-
-    if _too_smooth(best):
-        close, smoothing = first_state(table, system, closely=True)
-        # Scores compare only under one prior; the path may range wherever either guess does.
-        low, high = np.minimum(first.frame.low, close.frame.low), np.maximum(first.frame.high, close.frame.high)
-        frame = replace(close.frame, low=low, high=high)
-        best = ladder.rung(replace(best.state, frame=frame, linear=[]), best.reach)
-        first, ladder = replace(close, frame=frame), replace(ladder, smoothing=smoothing)
-        best = best_of(best, ladder.descend(first, SHORTEST))
-        if first.grid.series.one_sided:
-            best = best_of(best, ladder.descend(_proportional(first), SHORTEST))
-        for degree in (1, 2, 3) if _too_smooth(best, 0.3) else ():
-            best = _from_dense(ladder, first, system.degrees <= degree, best)
-
-    for kept, dense in _plainer(system, best.state.weights):
-        state = replace(first, weights=kept, linear=[]).with_noise(best.state.noise)
-        best, before = _from_dense(ladder, state, dense, best), best
-        if best.score > before.score + _DECISIVE:
-            break
-    return ladder, ladder.polish(best)
+    if _too_smooth(best, 0.03):
+        first, smoothing = first_state(table, system, closely=True, wider_than=first.frame)
+        ladder = replace(ladder, smoothing=smoothing)
+        best = _from_close(ladder, first, system, best)
+    best = _from_plainer(ladder, first, system, best)
+    return ladder, _from_causal(ladder, first, polished(ladder, best))
 
 
-def _too_smooth(rung: Rung, tolerated: float = 0.03) -> bool:
+def _noise_share(rung: Rung) -> float:
+    """The largest ratio of a state's noise to its spread."""
+    return float((rung.state.noise.typical**0.5 / rung.state.frame.size).max())
+
+
+def _too_smooth(rung: Rung, tolerated: float) -> bool:
     """Whether what passed for noise may be signal, sampled only a few times per swing."""
-    state, series = rung.state, rung.state.grid.series
-    share = np.nanmax(state.noise.variance**0.5 / state.frame.size)
-    if series.span < _SHORT:
-        return bool(share > tolerated or rung.kicked.any() or state.noise.memory)
-    return bool(series.seen.sum() < _RETRIED and (share > 0.7 and not state.weights.any()))
+    if rung.state.grid.series.span >= _SHORT:
+        return _noise_share(rung) > 0.7 and not rung.terms
+    return bool(_noise_share(rung) > tolerated or rung.kicked.any() or rung.state.noise.memory)
 
 
-def _proportional(state: PathState) -> PathState:
-    """With errors in proportion to the values, which a short record cannot learn step by step."""
-    noise, series = state.noise, state.grid.series
-    share = np.nan_to_num(np.fmax.reduce(series.y * 0) + _SHARE)
-    variance = np.where(np.isnan(series.known), (share * series.y) ** 2, noise.variance)
-    return state.with_noise(replace(noise, variance=variance, sd=noise.floor, share=share))
+def _from_close(ladder: Ladder, close: PathState, system: System, best: Rung) -> Rung:
+    """Start from a path that goes through the data."""
+    # Scores compare only under one prior.
+    best = ladder.scored(replace(best.state, frame=close.frame, linear=[]), best.reach)
+    best = best_of(best, ladder.descend(close, SHORTEST))
+    noise, series = close.noise, close.grid.series
+    if series.one_sided and not series.any_known:
+        # A short record cannot learn step by step that its errors grow with its values.
+        share = 0.1 * series.seen.any(0)
+        noise = replace(noise, variance=(share * series.y) ** 2, sd=noise.floor, share=share)
+        best = best_of(best, ladder.descend(close.with_noise(noise), SHORTEST))
+    for degree in (1, 2, 3) if _too_smooth(best, 0.3) else ():
+        best = _from_dense(ladder, close, system.degrees <= degree, best)
+    return best
 
 
-def _plainer(system: System, weights: Floats) -> Iterator[tuple[Floats, Mask]]:
+def _from_plainer(ladder: Ladder, first: PathState, system: System, best: Rung) -> Rung:
     """Many terms in one equation may mimic a few others. Keep the rest, and start it afresh."""
-    present = weights != 0
+    present, bar = best.state.weights != 0, best.score + _DECISIVE
     bloated = (np.bincount(system.owner, present) >= _BLOATED)[system.owner]
+    state = replace(first, weights=best.state.weights * ~bloated, linear=[])
     for degree in range(1, min(system.degrees[present & bloated].max(initial=0), 3)):
-        yield weights * ~bloated, np.where(bloated, system.degrees <= degree, present)
+        if best.score < bar:
+            dense = np.where(bloated, system.degrees <= degree, present)
+            best = _from_dense(ladder, state.with_noise(best.state.noise), dense, best)
+    return best
 
 
 def _from_dense(ladder: Ladder, state: PathState, dense: Mask, best: Rung) -> Rung:
@@ -78,6 +79,17 @@ def _from_dense(ladder: Ladder, state: PathState, dense: Mask, best: Rung) -> Ru
     if not 0 < dense.sum() < min(state.count / 2, CARRIED):
         return best
     for reach in (1.0, 10.0) if ladder.span > 40 else (1.0,):
-        state = ladder.kicked(state, np.full(len(ladder.smoothing), reach))
-        state = ladder.fitter.widened(state, np.flatnonzero(dense))
-    return best_of(best, ladder.descend(state, reach, best.state.weights != 0))
+        state = ladder.fitter.widened(ladder.kicked(state, reach), np.flatnonzero(dense))
+    return best_of(best, ladder.descend(state, reach, best.terms))
+
+
+def _from_causal(ladder: Ladder, first: PathState, best: Rung) -> Rung:
+    """Strong kicks hide the forces that restore a system, unless the columns are causal."""
+    state, reach = best.state, best.reach
+    if (state.noise.memory and _noise_share(best) > 0.3) or (best.kicked.any() and not best.terms):
+        state, reach = first, SHORTEST + 0 * reach
+    if reach.min() > _ROUGH:
+        return best
+    rung = polished(ladder, ladder.chosen(replace(state, causal=True), reach))
+    # A state that decays between kicks and correlated noise about a constant are one process.
+    return rung if rung.score > best.score - (EXTRA if best.terms else 4 * EXTRA) else best

@@ -10,6 +10,7 @@ from bayesdisc.data.table import Table
 from bayesdisc.forms.state_space.dispersion import between_functions
 from bayesdisc.forms.state_space.grid import grid_of
 from bayesdisc.forms.state_space.ladder import Ladder, Rung
+from bayesdisc.forms.state_space.polish import tempered
 from bayesdisc.forms.state_space.start import first_state
 from bayesdisc.forms.state_space.state import PathState
 from bayesdisc.inference.prior import term_prior
@@ -19,7 +20,7 @@ from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.library import Term, monomials
 from bayesdisc.terms.spelling import spell
 
-_BETTER = 3.0  # nats that the wider search must gain, beyond what its terms cost
+_BETTER = 4.0  # nats that the wider search must gain, beyond what its terms cost
 _MONOMIALS = 40  # per equation
 _PATTERNED = 4.0  # the dispersion that counts as a misfit by itself
 _ADVICE = "The weights and error bars describe the best fit within the library, not the truth."
@@ -40,12 +41,12 @@ def criticised(
             complaints = _complaints(system, wider, rival, rung.state.weights)
         prior = term_prior(wider.degrees, np.bincount(wider.owner)[wider.owner])
         library = _inherited(system, wider)
-        dispersion = between_functions(state, library, prior, bool(complaints))
+        dispersion = between_functions(state, library, prior)
         if dispersion > _PATTERNED:  # the shorter model has more process noise, and so less of this
-            rung = ladder.tempered(rung, dispersion)
+            rung = tempered(ladder, rung, dispersion)
             state = _transplanted(rung.state, table, system, wider)
-            dispersion = between_functions(state, library, prior, certain=True)
-    rung = ladder.tempered(rung, dispersion)
+            dispersion = between_functions(state, library, prior)
+    rung = tempered(ladder, rung, dispersion)
     if rung.state.dispersion > _PATTERNED and not complaints:
         complaints = (
             "The best model leaves more than noise unexplained: its residuals run in patterns. "
@@ -112,7 +113,7 @@ def _transplanted(state: PathState, table: Table, system: System, wider: System)
 
 def _rival(ladder: Ladder, state: PathState, reach: Floats) -> Floats | None:
     """The weights of a clearly better model than the state's own, if there is one."""
-    bar, rival = ladder.rung(state, reach).score + _BETTER, ladder.chosen(state, reach, False)
+    bar, rival = ladder.scored(state, reach).score + _BETTER, ladder.chosen(state, reach, False)
     if rival.score < bar and (state.noise.memory or rival.kicked.any()):
         # A missing term hides in process noise and in correlation: take those away as well.
         plain = state.with_noise(replace(state.noise, memory=0.0, correlated=0.0))

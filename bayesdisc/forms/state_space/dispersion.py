@@ -46,11 +46,11 @@ def between_stretches(state: PathState) -> float:
     return _bounded(float(np.median(state.each(ratio))), state)
 
 
-def between_functions(state: PathState, library: Ints, prior: Prior, certain: bool) -> float:
+def between_functions(state: PathState, library: Ints, prior: Prior) -> float:
     """The mean z² of the functions of the state that a short model from the `library` leaves out.
 
     It is 1 if the model is right. Otherwise a term must stand out from that background, not just
-    from the noise. `state` has many more candidates; `certain` says that one of them is needed.
+    from the noise. `state` has many more candidates than the library.
     """
     rows = replace(state, dispersion=1.0).rows()
     sizes = np.linalg.norm(rows.factor[:, :-1], axis=0) + 1e-300
@@ -67,7 +67,7 @@ def between_functions(state: PathState, library: Ints, prior: Prior, certain: bo
         return triangle(padded)[-1, -1] ** 2 / noise / max(len(inside) - len(places), 1)
 
     own = background(np.flatnonzero(state.weights[rows.columns]))
-    if not certain and own < max(_LEAST, 1 + _CHANCE * np.sqrt(2 / len(inside))):
+    if own < max(_LEAST, 1 + _CHANCE * np.sqrt(2 / len(inside))):
         return 1.0
     places = np.flatnonzero(np.isin(rows.columns, library))
     short = ranked(Explorer(rows.subset(places), prior.subset(rows.columns[places])).summits())[0]

@@ -23,6 +23,7 @@ def hermite(ends: Floats, slopes: Floats, length: Floats, step: Ints, share: Flo
 class Input(NamedTuple):
     value: Floats  # (rows,)
     slope: Floats | None  # (rows,); None for a switched input, which holds until the next sample
+    noise: float = 0.0  # the sd of what smoothing took out
 
     @property
     def jumps(self) -> Mask:
@@ -53,7 +54,7 @@ def read_input(table: Table, name: str, length: Floats) -> Input:
         return Input(means[np.maximum(latest, edges[run])], None)
     fitted = smooth(length, y)
     if fitted.reach > 1.5 and fitted.noise < 0.5 * means.std():
-        return Input(*fitted.value.T)
+        return Input(fitted.value[:, 0], fitted.value[:, 1], fitted.noise)
     value, slope = means[edges[run]], np.zeros(len(y))
     for r in np.flatnonzero(np.diff(edges) > 1):
         own, part = slice(*edges[r : r + 2]), slice(*table.bounds[r : r + 2])

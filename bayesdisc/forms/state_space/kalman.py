@@ -257,8 +257,8 @@ class Filter:
     def log_jacobian(self) -> float:
         return float(np.log(self.gains.root[self.seen]).sum())
 
-    def sensitivities(self, owner: Ints, term: Ints, rows: Floats) -> Floats:
-        return sensitivities(*self._parts, owner, term, rows)
+    def sensitivities(self, steps: Steps, owner: Ints, term: Ints, rows: Floats) -> Floats:
+        return sensitivities(steps, *self._parts[1:], owner, term, rows)
 
     def forward(self, gap: Floats, residual: Floats) -> tuple[Floats, Floats]:
         return forward(*self._parts, gap, residual)

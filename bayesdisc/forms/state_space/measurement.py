@@ -8,6 +8,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.forms.state_space.noise import EXTRA, PROPORTIONAL, Noise
 from bayesdisc.forms.state_space.state import Pass, PathState
+from bayesdisc.inference.rows import triangle
 
 _MOST_OUTLIERS = 0.2
 _NARROWEST = 16.0  # the least inflation of an outlier's variance
@@ -31,7 +32,13 @@ def _residuals(state: PathState) -> _Residuals:
     def deleted(piece: Pass) -> tuple[Floats, ...]:
         shift, pull = piece.filter.smooth(piece.gap, piece.residual)
         variance, precision = piece.filter.variances()
-        return pull, precision, (state.path[piece.nodes] + shift) ** 2 + variance
+        level = state.path[piece.nodes] + shift
+        if not state.noise.memory:  # a value that set its own variance would bias the fit
+            other = 1 / precision - state.errors.white[piece.nodes]
+            alone = state.grid.y[piece.nodes] - pull / precision
+            known = other < state.errors.white[piece.nodes] * 4
+            level = np.where(known, alone, level)
+        return pull, precision, level**2 + variance
 
     noise, seen = state.noise, state.grid.series.seen.T
     pull, precision, power = (state.grid.on_rows(a).T[seen] for a in state.joined(deleted))
@@ -68,7 +75,9 @@ def _mixed(found: _Residuals, weight: Floats, parts: Floats, least: Floats) -> F
 def _grows(found: _Residuals, weight: Floats, variance: Floats) -> bool:
     """A quick test of whether larger values have larger errors."""
     size = found.power**0.25
-    lean = (size / (found.by_state(size * weight) / found.by_state(weight))[found.state] - 1) * weight
+    lean = (
+        size / (found.by_state(size * weight) / found.by_state(weight))[found.state] - 1
+    ) * weight
     surprise = np.minimum(found.error**2 / variance, 9.0)
     return bool(lean @ surprise > 2 * surprise.std() * np.linalg.norm(lean))
 
@@ -100,11 +109,16 @@ def learn_measurement(state: PathState) -> Noise:
         return noise
     seen, measured = series.seen.T, series.seen.any(0)
     unknown, before = np.isnan(series.known.T[seen]), noise.variance.T[seen]
-    old, floor = np.array([noise.sd, noise.share])[:, measured] ** 2, (noise.floor**2 + series.resolution**2 / 12)[measured]
+    old, floor = (
+        np.array([noise.sd, noise.share])[:, measured] ** 2,
+        (noise.floor**2 + series.resolution**2 / 12)[measured],
+    )
     power = found.by_state(found.power) / np.bincount(found.state) + 1e-300
 
     def variance_of(parts: Floats) -> Floats:
-        return np.where(unknown, parts[0][found.state] + parts[1][found.state] * found.power, before)
+        return np.where(
+            unknown, parts[0][found.state] + parts[1][found.state] * found.power, before
+        )
 
     def fit(parts: Floats) -> float:
         variance = variance_of(parts)
@@ -120,16 +134,36 @@ def learn_measurement(state: PathState) -> Noise:
             least = np.maximum(np.minimum(old[0], parts[0]) / _TRUST, floor)
             options = [(parts, 0.0), (_mixed(found, weight, start, least), EXTRA + len(power) / 2)]
             if series.one_sided:
-                share = found.by_state(weight * found.error**2 / found.power) / found.by_state(weight)
+                share = found.by_state(weight * found.error**2 / found.power) / found.by_state(
+                    weight
+                )
                 options.append((np.array([floor, share]), PROPORTIONAL))
             parts = max(options, key=lambda option: fit(option[0]) - option[1])[0]
         was, (odd, inflation) = odd, _outliers(found, variance_of(parts))
         if np.array_equal(odd, was):
             break
 
-    variance, outliers, (sd, share) = noise.variance.copy(), np.zeros_like(series.seen), noise.sd * [[1], [0]]
+    variance, outliers, (sd, share) = (
+        noise.variance.copy(),
+        np.zeros_like(series.seen),
+        noise.sd * [[1], [0]],
+    )
     variance.T[seen], outliers.T[seen] = variance_of(parts), odd
     sd[measured], share[measured] = np.sqrt(parts)
     return replace(
         noise, variance=variance, sd=sd, share=share, outliers=outliers, inflation=inflation
     )
+
+
+def rescaled(state: PathState) -> PathState:
+    """With all the noise scaled to fit the residuals; the same state if it nearly does."""
+    noise, series = state.noise, state.grid.series
+    rows = state.rows(np.flatnonzero(state.weights))
+    spare = state.count - len(rows.columns)
+    ratio = triangle(rows.factor)[-1, -1] ** 2 * state.dispersion / max(spare, 1)
+    if series.any_known or not 0.05 < abs(np.log(ratio)) < np.inf:
+        return state
+    sd = np.where(noise.sd > 1.01 * noise.floor, noise.sd * ratio**0.5, 0.0).clip(noise.floor)
+    variance = np.maximum(noise.variance * ratio, noise.floor**2)
+    share, kicks = noise.share * ratio**0.5, noise.kicks * ratio
+    return state.with_noise(replace(noise, variance=variance, sd=sd, share=share, kicks=kicks))

@@ -29,6 +29,12 @@ class Noise:
         """(rows, d): the variance that outliers have besides."""
         return self.variance * self.outliers * (self.inflation - 1)
 
+    @property
+    def typical(self) -> Floats:
+        """(d,): each state's mean variance; 0 where it is not measured."""
+        seen = ~np.isnan(self.variance)
+        return self.variance.sum(0, where=seen) / np.maximum(seen.sum(0), 1)
+
     def errors(self, grid: Grid, start: Floats) -> Errors:
         independent = self.variance * (1 - self.correlated) + grid.series.plateau
         white = grid.on_nodes(independent + self.excess)

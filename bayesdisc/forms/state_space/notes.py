@@ -17,7 +17,9 @@ def noise_notes(state: PathState, kicked: Mask, table: Table, labels: Floats) ->
     notes = [f"Measurement noise (sd): {_listed(_size(state, i, labels[i]) for i in measured)}."]
     if series.resolution.any():
         steps = zip(labels, series.resolution, strict=True)
-        notes.append(f"Rounded: {_listed(f'{name} to {step:.2g}' for name, step in steps if step)}.")
+        notes.append(
+            f"Rounded: {_listed(f'{name} to {step:.2g}' for name, step in steps if step)}."
+        )
     if noise.memory:
         notes.append(f"The noise is correlated, with a memory of {noise.memory:.2g} in t.")
     if kicked.any():

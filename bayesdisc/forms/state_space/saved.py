@@ -25,6 +25,7 @@ def arrays_of(state: PathState) -> Labelled:
         "outlier": (CELLS, noise.outliers),
         "outlier_inflation": ((), noise.inflation),
         "dispersion": ((), state.dispersion),
+        "filter_causal": ((), int(state.causal)),
         "filter_kicks": (("state",), noise.kicks),
         "filter_splits": (("sample",), state.grid.splits.astype(np.int8)),
         "filter_path": (("node", "state"), state.path),
@@ -53,4 +54,5 @@ def restored(table: Table, system: System, fit: dict[str, Floats]) -> PathState:
         correlated=fit["noise_correlated"],
     )
     errors, dispersion = noise.errors(grid, frame.start), float(fit["dispersion"])
-    return PathState(frame, grid, noise, errors, fit["filter_path"], weights, dispersion)
+    path, causal = fit["filter_path"], bool(fit["filter_causal"])
+    return PathState(frame, grid, noise, errors, path, weights, dispersion, causal)

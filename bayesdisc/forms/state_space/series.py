@@ -103,7 +103,9 @@ def series_of(table: Table, system: System) -> Series:
     return Series(table.t, length, y, known**2, inputs, order, driven)
 
 
-def first_guess(table: Table, system: System, with_sd: bool = False, closely: bool = False) -> list[Smooth]:
+def first_guess(
+    table: Table, system: System, with_sd: bool = False, closely: bool = False
+) -> list[Smooth]:
     """For each state, its smoothed value and rate. A measured derivative is smoothed itself."""
     length, guesses = step_lengths(table), []
     for equation in system.equations:

@@ -89,7 +89,9 @@ def _tune(h: Floats, y: Floats, order: int) -> tuple[float, float]:
     return math.exp(best), math.exp(np.interp(best, *np.transpose(sorted(noises.items()))))
 
 
-def smooth(length: Floats, y: Floats, derivatives: int = 1, with_sd: bool = False, closely: bool = False) -> Smooth:
+def smooth(
+    length: Floats, y: Floats, derivatives: int = 1, with_sd: bool = False, closely: bool = False
+) -> Smooth:
     """`length` (rows,) is the step into each row, and negative where a run starts.
 
     `closely` takes every turn in the data for signal, as it may be between far-spaced samples.

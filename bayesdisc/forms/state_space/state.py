@@ -47,13 +47,16 @@ class Pass:
     rate: Floats
     residual: Floats
     filter: Filter
+    regressors: Steps  # the steps whose terms make the columns
 
     def matrix(self, flow: Flow, columns: Ints) -> tuple[Floats, Floats]:
         """Rows for a change to these weights, and the last state's mean (d, columns + 1) in it."""
         innovation, mean = self.filter.forward(self.gap, self.residual)
         target = innovation[self.filter.seen]
         rows = np.empty((len(target), len(columns) + 1))
-        last = self.filter.sensitivities(flow.owner[columns], flow.term[columns], rows)
+        last = self.filter.sensitivities(
+            self.regressors, flow.owner[columns], flow.term[columns], rows
+        )
         rows[:, -1] = target
         return rows, np.column_stack([last, mean[-1]])[: self.gap.shape[1]]
 
@@ -67,6 +70,7 @@ class PathState:
     path: Floats  # (n, d)
     weights: Floats
     dispersion: float = 1.0  # by how much the rows overstate what they know
+    causal: bool = False  # whether the columns are free of the values that they predict
     # Kept only for data that are one piece, and shared by states that differ in their noise.
     linear: list[Linear] = field(default_factory=list, repr=False)
 
@@ -91,7 +95,28 @@ class PathState:
     def _pass(self, nodes: slice, linear: Linear) -> Pass:
         white, loading, memory, *rest = self.errors
         kalman = Filter(linear[0], Errors(white[nodes], loading[nodes], memory[nodes], *rest))
-        return Pass(nodes, *linear, self.grid.y[nodes] - self.path[nodes], kalman)
+        found = Pass(nodes, *linear, self.grid.y[nodes] - self.path[nodes], kalman, linear[0])
+        return replace(found, regressors=self._foreseen(found)) if self.causal else found
+
+    def _foreseen(self, piece: Pass) -> Steps:
+        """The steps with their terms taken along the path that earlier values alone predict.
+
+        The smoothed path holds each kick before it comes. Terms taken along it are correlated
+        with the kicks, which hides the forces that restore a strongly kicked system.
+        """
+        steps, d = piece.steps, self.path.shape[1]
+        filtered = piece.filter.forward(piece.gap, piece.residual)[1][:, :d]
+        before = np.roll(filtered, 1, axis=0)
+        predicted = piece.gap + np.einsum("nij,nj->ni", steps.transition, before)
+        path = self.path[piece.nodes, None] + np.stack([predicted, filtered], axis=1)
+        path = np.clip(path, self.frame.low, self.frame.high).reshape(-1, d)
+        drivers = np.repeat(self.grid.drivers[piece.nodes], 2, axis=0)
+        own = linearise(self.frame.flow, self.weights, path, np.repeat(steps.length, 2), drivers)[0]
+        # Early in a run the filter knows too little, and the smoothed path must do.
+        doubt = np.einsum("nii->ni", piece.filter.gains.covariance)[:, :d]
+        vague = np.roll((doubt > 10 * np.median(doubt, axis=0)).any(1), 1)[:, None]
+        level = np.where(vague, steps.level, own.level[::2])
+        return steps._replace(level=level, slope=np.where(vague, steps.slope, own.slope[::2]))
 
     @cached_property
     def _whole(self) -> Pass:
