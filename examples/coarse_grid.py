@@ -1,4 +1,4 @@
-"""An inverse problem on a coarse grid: ignoring the solver's error gives a sure and wrong answer."""
+"""An inverse problem on a coarse grid: without the solver's error, it is sure and wrong."""
 
 import warnings
 from pathlib import Path
@@ -31,7 +31,7 @@ def main(small: bool, out: Path) -> None:
             result = bd.estimate(data, EQUATIONS, {"a": 1, "c": 2}, **known, **options)
         print(label, bd.summary(result).to_string(index=False), sep="\n")
         a, c = (result["posterior"][name].values.ravel() for name in TRUTH)
-        axes.plot(a, c, ".", color=colour, markersize=2, label=label)
+        axes.plot(a, c, ".", color=colour, markersize=2, alpha=0.6, label=label)
     axes.plot(*TRUTH.values(), "k+", markersize=14)
     axes.set(xlabel="a", ylabel="c")
     axes.legend(markerscale=5, frameon=False)

@@ -23,7 +23,7 @@ def main(small: bool, out: Path) -> None:
             paths = bd.solve(EQUATION, start, t, steps=steps, draws=8 if small else 256, seed=0)
         sd = paths["u"].std("draw")
         print(
-            f"{steps} steps: mean sd {sd.mean():.2f}, trusted until t = {paths.calibrated_until:.0f}"
+            f"{steps} steps: mean sd {sd.mean():.2f}, trusted to t = {paths.calibrated_until:.0f}"
         )
         field = above.pcolormesh(t, x, paths["u"][0].T, cmap="RdBu_r", vmin=-3, vmax=3)
         spread = below.pcolormesh(t, x, sd.T, cmap="magma", vmin=0, vmax=2)

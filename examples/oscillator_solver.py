@@ -24,7 +24,7 @@ def prior_draws(start, count, rng):
 def main(small: bool, out: Path) -> None:
     count, rng = 5 if small else 30, np.random.default_rng(0)
     columns = {"prior": {state: prior_draws(START[state], count, rng) for state in START}}
-    for steps in (25, 35, 50):
+    for steps in (30, 40, 60):
         paths = bd.solve(EQUATION, START, T, steps=steps, draws=count, seed=0)
         columns[f"{steps} steps"] = {state: paths[state].values for state in START}
         error = np.sqrt(np.mean((paths["u"].mean("draw").values - EXACT["u"]) ** 2))

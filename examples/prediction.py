@@ -1,7 +1,7 @@
 """Zhang and Lin's example (e): from 31 values on [0, 3], predict a function on [3, 6].
 
-Three ways are compared, by the median over noise draws of the root mean square error: a polynomial
-of degree 4, the paper's procedure, and the default. The paper's tables 6 and 7 show one noise draw.
+The table gives the root mean square error, as a median over noise draws, of a polynomial of
+degree 4, the paper's procedure and the default. The published errors are of one noise draw.
 """
 
 import warnings
@@ -20,6 +20,7 @@ FUNCTIONS = {
     "1 + t + 10 exp(-t)": lambda t: 1 + t + 10 * np.exp(-t),
     "1 + t + 2 sin t": lambda t: 1 + t + 2 * np.sin(t),
 }
+EQUATIONS = dict(zip(FUNCTIONS, ["a*1 + b*t - c*y", "a*1 + b*cos(t)"], strict=True))
 PUBLISHED = dict(
     zip(
         FUNCTIONS,
@@ -46,27 +47,37 @@ def default(y, seed):
     return bd.forecast(result, FUTURE, seed=seed)["y"].values
 
 
-def predictions(function, level, seed):
+def true_terms(y, seed, equation):
+    """A yardstick: the terms are given, and only their weights and the start are estimated."""
+    guesses = {name: 1.0 for name in "abc" if f"{name}*" in equation}
+    result = bd.estimate({"t": PAST, "y": y}, {"y_t": equation}, guesses, steps=60, seed=seed)
+    return bd.forecast(result, FUTURE, seed=seed)["y"].values
+
+
+def predictions(name, level, seed):
+    function = FUNCTIONS[name]
     clean = function(PAST)
     y = clean + level * clean.std() * np.random.default_rng(seed).standard_normal(len(PAST))
     with warnings.catch_warnings(action="ignore"):
-        return y, {way.__name__: way(y, seed) for way in (polynomial, paper, default)}
+        ways = {way.__name__: way(y, seed) for way in (polynomial, paper, default)}
+        return y, ways | {"true terms": true_terms(y, seed, EQUATIONS[name])}
 
 
-def errors(function, level, repeats):
+def errors(name, level, repeats):
     """Of the median of each way's draws."""
-    found = [predictions(function, level, seed)[1] for seed in range(repeats if level else 1)]
-    gaps = {way: [np.median(f[way], axis=0) - function(FUTURE) for f in found] for way in found[0]}
+    found = [predictions(name, level, seed)[1] for seed in range(repeats if level else 1)]
+    truth = FUNCTIONS[name](FUTURE)
+    gaps = {way: [np.median(f[way], axis=0) - truth for f in found] for way in found[0]}
     return {way: np.median(np.sqrt(np.mean(np.square(gap), axis=1))) for way, gap in gaps.items()}
 
 
 def draw(axes, name, function):
-    y, ways = predictions(function, 0.04, 0)
-    for (way, draws), colour in zip(ways.items(), ("#009E73", "#D55E00", "#0072B2"), strict=True):
+    y, ways = predictions(name, 0.02, 0)
+    for (way, draws), colour in zip(ways.items(), ("#009E73", "#D55E00", "#0072B2"), strict=False):
         low, median, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
         axes.plot(FUTURE, median, color=colour, label=way)
         axes.fill_between(FUTURE, low, high, color=colour, alpha=0.2, linewidth=0)
-    axes.plot(PAST, y, "k.", label="data, 4% noise")
+    axes.plot(PAST, y, "k.", label="data, 2% noise")
     axes.plot(FUTURE, function(FUTURE), "k--", linewidth=1, label="truth")
     axes.set(title=name, xlabel="t", ylim=(0, 12))
 
@@ -74,8 +85,8 @@ def draw(axes, name, function):
 def main(small: bool, out: Path) -> None:
     rows = [
         {"function": name, "noise": f"{level:.0%}", "published": published}
-        | errors(function, level, 1 if small else 100)
-        for name, function in FUNCTIONS.items()
+        | errors(name, level, 1 if small else 100)
+        for name in FUNCTIONS
         for level, published in list(zip(LEVELS, PUBLISHED[name], strict=True))[
             -1 if small else 0 :
         ]

@@ -1,8 +1,9 @@
 """Known equations, matched with the measurements of them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,10 @@ class Experiment:
     def size(self) -> int:
         return len(self.dynamics.parameters) + len(self.runs) * len(self.dynamics.states)
 
+    @cached_property
+    def longest(self) -> float:
+        return max(float(np.ptp(run.span)) for run in self.runs)
+
     def places(self, run: int) -> Ints:
         """Where the parameters and this run's start lie among the values."""
         p, d = len(self.dynamics.parameters), len(self.dynamics.states)
@@ -88,6 +93,27 @@ class Experiment:
                     return float(values[0]), float(abs(values).max()) or 1.0
         size = float(np.median(abs(self.y))) or 1.0
         return size, size
+
+    def in_pieces(self, most: int) -> "Experiment":
+        """With its runs cut into about `most` in all, each with a start of its own."""
+        cuts = []
+        for first, last in pairwise(self.table.bounds):
+            rows = first + np.unique(self.table.t[first:last], return_index=True)[1]
+            count = np.clip(len(rows) // 3, 1, max(most // len(self.runs), 1))
+            cuts += [piece[0] for piece in np.array_split(rows, count)]
+        table = replace(
+            self.table, bounds=np.append(cuts, len(self.table.t)), runs=("",) * len(cuts)
+        )
+        runs = _runs(table, self.row, table.t[cuts], ())
+        whole = (self.runs[number].signals for number in self.table.run[cuts])
+        runs = tuple(replace(run, signals=s) for run, s in zip(runs, whole, strict=True))
+        return replace(self, table=table, runs=runs)
+
+    def first_guesses(self) -> Floats:
+        """(2, values): each one's guess and size, taking 1 for a parameter."""
+        states, runs = self.dynamics.states, range(len(self.runs))
+        starts = [self.first_guess(state, run) for run in runs for state in states]
+        return np.transpose([(1.0, 1.0)] * len(self.dynamics.parameters) + starts)
 
 
 def read_experiment(
@@ -129,6 +155,17 @@ def read_experiment(
         notes.append(f"{stated.sum():,} value(s) repeat `start`, and do not count as measurements.")
     row, quantity = np.nonzero(np.isfinite(cells) & ~stated)
 
+    runs = _runs(table, row, begins, inputs)
+    experiment = Experiment(dynamics, table, measures, runs, row, quantity, tuple(notes))
+    if experiment.size > MAX_VALUES:
+        raise InputError(
+            f"Expected at most {MAX_VALUES:,} parameters and starting values, but "
+            f"{len(runs):,} runs have {experiment.size:,}. Use fewer runs."
+        )
+    return experiment
+
+
+def _runs(table: Table, row: Ints, begins: Floats, inputs: Iterable[str]) -> tuple[Run, ...]:
     runs = []
     for number, begin in enumerate(begins):
         rows = slice(*table.bounds[number : number + 2])
@@ -136,13 +173,7 @@ def read_experiment(
         times = np.union1d(table.t[row[own]], [begin, table.t[rows.stop - 1]])
         signals = {name: sampled(table.t[rows], table.columns[name][rows]) for name in inputs}
         runs.append(Run(times, own, np.searchsorted(times, table.t[row[own]]), signals))
-    experiment = Experiment(dynamics, table, measures, tuple(runs), row, quantity, tuple(notes))
-    if experiment.size > MAX_VALUES:
-        raise InputError(
-            f"Expected at most {MAX_VALUES:,} parameters and starting values, but "
-            f"{len(runs):,} runs have {experiment.size:,}. Use fewer runs."
-        )
-    return experiment
+    return tuple(runs)
 
 
 def _check_names(dynamics: Dynamics, measures: dict[str, Expr], table: Table) -> None:

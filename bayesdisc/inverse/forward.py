@@ -49,16 +49,22 @@ def _with_changes(expressions: tuple[Expr, ...], dynamics: Dynamics) -> tuple[Ex
 
 
 class Forward:
-    """On fixed grids, so that it is smooth in the values. `steps` is the longest run's."""
+    """On fixed grids, so that it is smooth in the values. `steps` is the longest run's.
 
-    def __init__(self, experiment: Experiment, steps: int, solver_error: bool = True) -> None:
+    Beyond the `horizon`, a share of each run, predictions mean nothing.
+    """
+
+    def __init__(
+        self, experiment: Experiment, steps: int, solver_error: bool = True, horizon: float = 1.0
+    ) -> None:
         self.experiment, self.steps = experiment, steps
-        longest = max(np.ptp(run.span) for run in experiment.runs)
+        longest = experiment.longest
         self.plans = []
         for one in experiment.runs:
             grid = np.linspace(*one.span, max(round(steps * np.ptp(one.span) / longest), 2) + 1)
+            grid = grid[: int(horizon * len(grid)) + 2]
             grids = (grid, halve(grid)) if solver_error else (grid,)
-            self.plans.append([Markov().plan(g, one.times) for g in grids])
+            self.plans.append([Markov().plan(g, one.times[one.times <= g[-1]]) for g in grids])
 
         # The solver is linear in the slopes, so solving for the changes too gives the exact
         # derivatives of its own output.
@@ -86,10 +92,11 @@ class Forward:
         """One run's measures and their errors (measures, times, lanes), and its last state."""
         problem = replace(model[0][number], start=start, parameters=parameters)
         paths = np.array([plan.run(problem).paths for plan in self.plans[number]])
-        d = len(start)
+        d, times = len(start), self.experiment.runs[number].times
+        paths = paths.take(np.arange(len(times)), axis=1, mode="clip")
         arguments = np.empty((d + 1 + len(parameters), *paths[:, :, 0].shape))
         arguments[:d] = paths.transpose(2, 0, 1, 3)
-        arguments[d] = self.experiment.runs[number].times[:, None]
+        arguments[d] = times[:, None]
         arguments[d + 1 :] = parameters[:, None, None]
         measured = run(model[1], arguments.reshape(len(arguments), -1))
         measured = measured.reshape(-1, *arguments.shape[1:])
@@ -130,7 +137,7 @@ class Forward:
 def enough_steps(experiment: Experiment, values: Floats, rtol: float) -> int:
     """For the longest run, if these cases (values, cases) of a few runs are to be within `rtol`."""
     p, runs = len(experiment.dynamics.parameters), experiment.runs
-    longest, most = max(np.ptp(one.span) for one in runs), float(FIRST_STEPS)
+    longest, most = experiment.longest, float(FIRST_STEPS)
     for number in range(0, len(runs), -(-len(runs) // 4)):
         one, own = runs[number], values[experiment.places(number)]
         problem = pose(experiment.dynamics, own[p:], own[:p], one.signals, one.span)
@@ -138,6 +145,9 @@ def enough_steps(experiment: Experiment, values: Floats, rtol: float) -> int:
             np.clip(problem.least_steps, FIRST_STEPS * np.ptp(one.span) / longest + 2, MAX_STEPS)
         )
         choice = Refiner(Markov(), rtol, MAX_STEPS).refine(problem, one.times, first)
+        steps = len(choice.check.grid) - 1
+        if choice.outcome in ("chaotic", "limit"):  # the last doublings brought little
+            steps //= 8
         if not choice.check.failed.all():
-            most = max(most, (len(choice.check.grid) - 1) * longest / np.ptp(one.span))
+            most = max(most, steps * longest / np.ptp(one.span))
     return int(min(most, MAX_STEPS))

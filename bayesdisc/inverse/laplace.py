@@ -10,7 +10,7 @@ from bayesdisc.arrays import Floats
 from bayesdisc.inverse.mode import Mode
 from bayesdisc.progress import progress
 
-MOST_DIMENSIONS, FEWEST_PARTICLES, MOST_STAGES, MOST_SWEEPS = 40, 1000, 20, 25
+MOST_DIMENSIONS, FEWEST_PARTICLES, MOST_STAGES, MOST_SWEEPS = 40, 1000, 8, 25
 FREEDOM = 8  # of the Student distribution that proposes moves
 
 
@@ -19,7 +19,7 @@ class Laplace:
     """The Gaussian approximation at the posterior's mode.
 
     corrected: Anneal its draws to the exact posterior, which has heavier tails where the data
-        are few. This is skipped above 40 unknowns, and where some are undetermined.
+        are few. This is skipped above 40 unknowns, and for a fit that comes with a warning.
     """
 
     corrected: bool = True
@@ -28,7 +28,7 @@ class Laplace:
     def draw(self, mode: Mode, draws: int, rng: np.random.Generator) -> tuple[Floats, bool]:
         """Positions (dimensions, draws), and whether they can be relied on."""
         size = len(mode.position)
-        if not self.corrected or size > MOST_DIMENSIONS or mode.undetermined.any():
+        if not self.corrected or size > MOST_DIMENSIONS or not mode.sound:
             return mode.draws(rng.standard_normal((size, draws))), True
         particles, mixed = _anneal(
             mode, rng.standard_normal((size, max(draws, FEWEST_PARTICLES))), rng

@@ -13,7 +13,8 @@ from bayesdisc.inverse.priors import WIDTH, Priors
 from bayesdisc.inverse.search import climb, correlation, search
 
 RTOL = 1e-2  # of the first grids; the last one is judged against the noise
-CLEAN = 1e-5  # noise, as a share of the spread
+CLEAN = 1e-5  # residuals, as a share of the spread
+UNEXPLAINED = 0.4  # of the variance: coarse samples hide a false optimum from the other checks
 HARMLESS = 0.05  # the solver's error, squared and summed in units of the noise
 
 
@@ -24,6 +25,11 @@ class Mode:
     root: Floats  # of the covariance
     undetermined: Mask  # (unknowns,): bounded only by the width of a guess's prior
     misfits: tuple[str, ...]
+
+    @property
+    def sound(self) -> bool:
+        """Whether it is worth refining."""
+        return not (self.misfits or self.undetermined.any())
 
     def draws(self, normals: Floats) -> Floats:
         """(dimensions, count), from standard normals of that shape."""
@@ -40,18 +46,18 @@ def find_mode(
         return enough_steps(experiment, priors.filled(priors(z).value), RTOL)
 
     _check_enough(experiment, priors)
-    forward = on_grid(steps or 2 * needed(priors.guess[:, None]))
-    z = search(forward, priors)
+    count = steps or min(2 * needed(priors.guess[:, None]), MAX_STEPS)
+    z = search(experiment, priors, count)
     # A grid that is too coarse for the true values holds the search back where it turns unstable.
-    while steps is None and (more := needed(z[:, None])) > forward.steps:
-        forward = on_grid(min(2 * more, MAX_STEPS))
-        z = search(forward, replace(priors.reaching(z), guess=z))
-    mode = _settle(Density(forward, priors.reaching(z)), z)
-    if steps is not None or mode.undetermined.any():
+    while steps is None and (more := needed(z[:, None])) > count:
+        count = min(2 * more, MAX_STEPS)
+        z = search(experiment, replace(priors.reaching(z), guess=z), count)
+    mode = _settle(Density(on_grid(steps or min(count, 2 * more)), priors.reaching(z)), z)
+    if steps is not None:
         return mode
 
     normals = np.random.default_rng(0).standard_normal((len(mode.position), 32))
-    count = needed(mode.draws(normals)[: len(z)])
+    count = needed(mode.draws(normals)[: len(z)]) if mode.sound else more
     checked = replace(mode.density, forward=Forward(experiment, count))
     harm = np.nan_to_num((checked.predict(mode.position[:, None])[1].v ** 2).sum())
     count = int(min(count * np.clip((harm / HARMLESS) ** (1 / 6), 1, 20), MAX_STEPS))
@@ -85,11 +91,7 @@ def _settle(density: Density, z: Floats) -> Mode:
         if (abs(change) < 0.01).all():
             break
 
-    trust, misfits = _misfit(forward.experiment, best.residuals, k)
-    if (
-        density.sd(position) < CLEAN * forward.experiment.spread[forward.experiment.quantity]
-    ).all():
-        misfits = ()  # simulated data: what is left is the error of their solver or of ours
+    trust, misfits = _misfit(forward.experiment, best.residuals, density.sd(position), k)
     whole = np.diag(np.append(np.zeros(k), (2 * trust * freedom + NOISE_WIDTH**-2) ** -0.5))
     whole[:k, :k] = _root(np.sqrt(trust) * best.design, priors.curvature(best.z))
     undetermined = np.linalg.norm(whole[:k], axis=1) > 0.2 * WIDTH * priors.size
@@ -102,10 +104,10 @@ def _root(design: Floats, curvature: Floats) -> Floats:
 
 
 def _misfit(
-    experiment: Experiment, residuals: Floats, unknowns: int
+    experiment: Experiment, residuals: Floats, sd: Floats, unknowns: int
 ) -> tuple[float, tuple[str, ...]]:
     """The share of the observations that count, if the residuals are more than white noise."""
-    faults, trust = [], 1.0
+    faults, trust, shares = [], 1.0, residuals * sd / experiment.spread[experiment.quantity]
     rho, pairs = correlation(experiment, residuals)
     exact = np.std(residuals) < 0.5 and np.isfinite(experiment.known_sd).all()
     if rho * np.sqrt(pairs) > 3.5 and not exact:
@@ -115,10 +117,16 @@ def _misfit(
     if len(known) and np.mean(known**2) > 1 + 6 * np.sqrt(2 / len(known)):
         faults.append(f"the residuals are {np.sqrt(np.mean(known**2)):.3g} times the given noise")
         trust /= np.mean(known**2)
-    if not faults:
-        return 1.0, ()
+    left = np.mean(shares[np.isnan(experiment.known_sd)] ** 2) if len(known) < len(shares) else 0
+    if left > UNEXPLAINED:
+        faults.append(
+            f"{left:.0%} of the variance is unexplained (give `noise` if it is that large)"
+        )
+    # Of simulated data, what is left is the error of their solver or of ours.
+    if not faults or abs(shares).max() < CLEAN:
+        return trust, ()
+    widened = f" The intervals are {trust**-0.5:.2g} times wider for it." if trust < 1 else ""
     return trust, (
         f"The best fit leaves more than noise: {' and '.join(faults)}. The equations may lack a "
-        f"term, or the first guess may be too far off. The intervals are {trust**-0.5:.2g} times "
-        "wider for it.",
+        f"term, or the first guess may be too far off.{widened}",
     )

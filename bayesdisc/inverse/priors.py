@@ -55,6 +55,13 @@ class Priors:
         bend = (self(z - step).slope - self(z + step).slope) / (2 * step)
         return np.fmax(bend, (WIDTH * self.size) ** -2.0)
 
+    def for_pieces(self, pieces: Experiment) -> "Priors":
+        """The same for the parameters, with every start unknown."""
+        p, (guess, size) = len(pieces.dynamics.parameters), pieces.first_guesses()
+        guess[:p], size[:p] = self.guess[:p], self.size[:p]
+        given = tuple(entry for entry in self.given if entry[0].max() < p)
+        return Priors(guess, np.arange(len(guess)), guess, size, given)
+
     def reaching(self, z: Floats) -> "Priors":
         """Wide enough for a fit that lies far from a poor guess."""
         return replace(self, size=np.maximum(self.size, abs(z)))
@@ -97,14 +104,7 @@ def read_priors(
     p, d = len(dynamics.parameters), len(dynamics.states)
     entries = {v.name: np.array([i]) for i, v in enumerate(dynamics.parameters)}
     entries |= {label: p + j + d * np.array(runs) for j, label in enumerate(dynamics.labels)}
-    values, size, free = (
-        np.zeros(experiment.size),
-        np.ones(experiment.size),
-        np.ones(experiment.size, bool),
-    )
-    for state in dynamics.states:
-        own = entries[state.label]
-        values[own], size[own] = np.transpose([experiment.first_guess(state, r) for r in runs])
+    (values, size), free = experiment.first_guesses(), np.ones(experiment.size, bool)
     given = []
     for name, own in entries.items():
         if name in start:

@@ -14,6 +14,7 @@ from bayesdisc.inverse.priors import Priors
 from bayesdisc.progress import progress
 
 HORIZONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0)  # shares of each run
+PIECES = 32
 RESTARTS, SCREENED = 3, 4 * LANES  # per horizon that is screened
 
 
@@ -65,16 +66,16 @@ def correlation(experiment: Experiment, residuals: Floats) -> tuple[float, int]:
     return float((even[1:] * even[:-1])[paired].sum() / len(even)), int(paired.sum())
 
 
-def search(forward: Forward, priors: Priors) -> Floats:
+def search(experiment: Experiment, priors: Priors, steps: int) -> Floats:
     """z. Short horizons have few false optima, so they lead the way to the whole record."""
-    experiment = forward.experiment
     sd = 0.03 * experiment.spread[experiment.quantity]
     share = np.concatenate([(r.times[r.at] - r.span[0]) / np.ptp(r.span) for r in experiment.runs])
     enough = [h for h in HORIZONS if (share <= h).sum() >= 2 * len(priors.guess) or h == 1]
+    forward = {h: Forward(experiment, steps, solver_error=False, horizon=h) for h in enough}
 
     def grown(z: Floats, first: float) -> Point:
         for horizon in (h for h in enough if h >= first):
-            found = climb(forward, priors, z, np.where(share <= horizon, sd, np.inf), 25)
+            found = climb(forward[horizon], priors, z, np.where(share <= horizon, sd, np.inf), 25)
             z = found.z
         bar.update()
         return found
@@ -84,7 +85,7 @@ def search(forward: Forward, priors: Priors) -> Floats:
             return False
         rho, pairs = correlation(experiment, found.residuals)
         size = np.sqrt(np.mean(found.residuals**2))
-        return bool(size < 0.1 or (size < 15 and rho * np.sqrt(pairs) < 1.5))
+        return bool(size < 0.3 or (size < 15 and rho * np.sqrt(pairs) < 1.5))
 
     def screened(horizon: float) -> Floats:
         """The most promising (RESTARTS, unknowns) of many guesses scattered about the first."""
@@ -96,12 +97,22 @@ def search(forward: Forward, priors: Priors) -> Floats:
         guesses = priors.guess + stretch * np.copysign(priors.size, priors.guess)
         used, misfits = share <= horizon, []
         for block in np.split(guesses.T, SCREENED // LANES, axis=1):
-            mean = forward.predict(priors.filled(priors(block).value)).mean
+            mean = forward[horizon].predict(priors.filled(priors(block).value)).mean
             misfits.append((((experiment.y - mean.T) / sd)[:, used] ** 2).sum(axis=1))
         return guesses[np.argsort(np.concatenate(misfits))[:RESTARTS]]
 
+    def piecewise() -> Floats:
+        """A guess from short pieces of the runs, within which errors have no time to grow."""
+        pieces, p = experiment.in_pieces(PIECES), len(experiment.dynamics.parameters)
+        short = Forward(pieces, int(steps * pieces.longest / experiment.longest) + 2, False)
+        theirs = priors.for_pieces(pieces)
+        return np.append(climb(short, theirs, theirs.guess, sd).z[:p], priors.guess[p:])
+
     def attempts() -> Iterator[Point]:
         yield grown(priors.guess, 1.0)
+        z = piecewise()
+        yield grown(z, 1.0)
+        yield grown(z, 0.25)
         yield grown(priors.guess, 0.0)
         for horizon in enough[-3:]:
             yield from (grown(z, horizon) for z in screened(horizon))
@@ -115,7 +126,7 @@ def search(forward: Forward, priors: Priors) -> Floats:
                 break
     if not np.isfinite(best.score):
         raise InputError(
-            f"With {forward.steps:,} steps, the solution is not finite at the first guess, nor at "
+            f"With {steps:,} steps, the solution is not finite at the first guess, nor at "
             "any other that was tried. Give a better guess or `start`, or more `steps`."
         )
     return best.z
