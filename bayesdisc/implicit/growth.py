@@ -15,6 +15,8 @@ from bayesdisc.implicit.problem import Families, Problem
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.library import Term
 
+_LOOK_AHEAD = 3  # libraries after the first in which everything fits, if a law is long and doubtful
+
 
 def hunts(problem: Problem, stages: Iterable[Families]) -> Iterator[Hunt]:
     """The stages that the data can bear, as they must the first."""
@@ -33,13 +35,19 @@ def _if_bearable(problem: Problem, families: Families) -> Hunt | None:
 
 def find_laws(problem: Problem) -> tuple[Findings, list[Hunt]]:
     """With the libraries that were tried."""
-    findings, tried = Findings({}), []
+    findings, tried, beyond = Findings({}), [], 0
     for hunt in hunts(problem, problem.stages()):
         findings = extended(findings, hunt, clock=problem.library is not None)
         tried.append(hunt)
-        if all(map(findings.settled, problem.states)):
+        own = [findings.laws.get(state) for state in problem.states]
+        beyond += all(law and law.ranking.fits for law in own)
+        if all(law and law.settled for law in own) or beyond > _LOOK_AHEAD:
             break
-    laws = {state: _simplest(problem, law) for state, law in findings.laws.items()}
+    whole = {
+        s: law for s, law in findings.laws.items() if law.leader.axes or not _is_union(problem, law)
+    }
+    findings = replace(findings, laws=whole)
+    laws = {state: _simplest(problem, law) for state, law in whole.items()}
     further = [_simplest(problem, law) for law in findings.further if not _is_union(problem, law)]
     if tried and isinstance(problem.data, Table) and len(problem.data.runs) > 1 and not further:
         used = [h for h in tried if any(law.terms is h.terms for law in findings.laws.values())]

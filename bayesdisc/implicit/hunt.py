@@ -19,10 +19,9 @@ from bayesdisc.terms.program import evaluate
 # Few laws have terms that hold an independent variable or a mixed derivative, or that are nonlinear
 # in the highest derivatives. These cost so many nats more.
 _CLOCK_COST, _MIXED_COST, _BRANCH_COST = 2.0, 1.0, 3.0
-# A law that no state needs is reported only with such an error bar and such a contrast, and if no
-# unlike rival is more probable than this. A curve is seldom mistaken for a line.
-_SHARP, _STARK = 0.01, 200.0
-_RIVAL_OF_LINEAR, _RIVAL_OF_CURVED = 0.05, 3e-4
+_SHARP, _STARK = 0.01, 200.0  # the error bar and the contrast of a decisive law
+_RIVAL, _REMOTE_RIVAL = 0.02, 3e-4  # probabilities
+_FEW = 5  # terms
 
 
 @dataclass(frozen=True)
@@ -42,20 +41,29 @@ class Law:
         slopes = [ex.partial(expr, self.leader) for expr in self.exprs]
         return not any(self.leader in ex.variables(slope) for slope in slopes)
 
-    @property
-    def decisive(self) -> bool:
-        """Whether it is short, and no unlike relation comes near: a path has many near misses."""
-        ranking, best, own = self.ranking, self.ranking.best, self.exprs
-        sharp = ranking.error_bar < _SHARP and best.contrast > _STARK
-        short = len(own) <= 2 * len(frozenset().union(*map(ex.variables, own))) + 1
-        if not (ranking.close and sharp and short):
-            return False
-        notable = _RIVAL_OF_LINEAR if max(map(ex.degree, own)) == 1 else _RIVAL_OF_CURVED
-        return all(
+    def _is_rivalled(self, probability: float) -> bool:
+        """Whether a relation that is more than this one with further terms is as probable."""
+        ranking, own = self.ranking, self.exprs
+        return not all(
             algebra.includes([self.terms[j].expr for j in relation.places], own)
             for relation, chance in zip(ranking.relations, ranking.probability, strict=True)
-            if chance > notable
+            if chance > probability
         )
+
+    @property
+    def settled(self) -> bool:
+        """Whether no larger library need be tried. Enough terms can follow any smooth path."""
+        return self.ranking.fits and (len(self.exprs) <= _FEW or not self._is_rivalled(_RIVAL))
+
+    @property
+    def decisive(self) -> bool:
+        """Whether it is sure enough to report, even where no state needs it."""
+        ranking, own = self.ranking, self.exprs
+        sharp = ranking.error_bar < _SHARP and ranking.best.contrast > _STARK
+        short = len(own) <= 2 * len(frozenset().union(*map(ex.variables, own))) + 1
+        # A curve is seldom mistaken for a line, but often for another curve.
+        rival = _RIVAL if max(map(ex.degree, own)) == 1 else _REMOTE_RIVAL
+        return ranking.close and sharp and short and not self._is_rivalled(rival)
 
 
 @dataclass(frozen=True)
@@ -159,13 +167,29 @@ class Hunt:
     def together(self, order: int, allowed: Callable[[Expr], bool], closest: bool) -> list[Law]:
         """Relations for one leader after another, up to the first that does not fit."""
         laws: list[Law] = []
-
-        def is_open(expr: Expr) -> bool:
-            return allowed(expr) and algebra.lacks(expr, [law.leader for law in laws])
-
-        while law := self.best(order, is_open, closest and not laws):
+        while law := self._following(laws, order, allowed, closest and not laws):
             if not law.ranking.close:
                 return [*laws, law]
             # In a field, a law's derivative in space can be found before the law itself.
             laws = [*(old for old in laws if algebra.lacks(old.leader, [law.leader])), law]
         return laws
+
+    def _following(
+        self, laws: list[Law], order: int, allowed: Callable[[Expr], bool], closest: bool
+    ) -> Law | None:
+        """The best relation that does not follow from these laws."""
+        gone = [law.leader for law in laws]
+        law = self.best(order, lambda e: allowed(e) and algebra.lacks(e, gone), closest)
+        if not (laws and order) or (law and law.ranking.close):
+            return law
+        # With a mass matrix every law holds every leader. Without one term of each law found, and
+        # that term's multiples, no sum of those laws is left.
+        barred = [
+            max((e for e in old.exprs if self.leaders(e, order)), key=ex.degree) for old in laws
+        ]
+
+        def is_free(expr: Expr) -> bool:
+            return allowed(expr) and all(algebra.common_factor([b, expr]) != b for b in barred)
+
+        coupled = self.best(order, is_free, closest=False)
+        return coupled if coupled and coupled.settled and coupled.leader not in gone else law

@@ -24,15 +24,10 @@ class Findings:
     laws: dict[str, Law]
     further: tuple[Law, ...] = ()
 
-    def settled(self, state: str) -> bool:
-        return state in self.laws and self.laws[state].ranking.fits
-
     @property
     def standard(self) -> float:
         """The miss that a further law may have: not much more than the best of these."""
-        return 3 * max(
-            min((law.ranking.miss for law in self.laws.values()), default=1), 10 * FINEST
-        )
+        return 3 * max(min((law.ranking.miss for law in self.laws.values()), default=1), FINEST)
 
     def offered(self, law: Law) -> "Findings":
         old = self.laws.get(law.leader.name)
@@ -42,22 +37,30 @@ class Findings:
 
 
 def _replaces(new: Law, old: Law) -> bool:
+    """Whether a larger library's relation is the better one.
+
+    To fit is not enough: χ² understates the distance from the data to the square of a relation, and
+    to one that multiplies its leader by noisy derivatives. Both can absorb correlated noise.
+    """
     ranking, quality = new.ranking, new.ranking.source.quality
-    if old.ranking.fits or not (new.solvable or ranking.close):
-        return False
-    # A relation that multiplies its leader by noisy derivatives can absorb correlated noise.
+    shorter = len(new.exprs) < len(old.exprs)
+    if old.ranking.fits:
+        return not old.settled and shorter and ranking.fits and ranking.beats(old.ranking)
     slopes = (ex.partial(expr, new.leader) for expr in new.exprs)
-    if any(v.axes for slope in slopes for v in ex.variables(slope)) and not quality.clean:
-        return not old.ranking.plausible and ranking.beats(old.ranking)
-    if quality.trusted and ranking.is_white and ranking.error_bar < VAGUE:
-        return True
-    return ranking.beats(old.ranking)
+    if any(v.axes for slope in slopes for v in ex.variables(slope)):
+        doubtful = old.ranking.plausible and not quality.clean
+        if doubtful or not (new.solvable or ranking.close):
+            return False
+        return ranking.beats(old.ranking)
+    sure = quality.trusted and ranking.is_white and ranking.error_bar < VAGUE
+    modest = not old.ranking.plausible or len(new.exprs) <= len(old.exprs) + 1
+    return (sure and modest) or ranking.beats(old.ranking)
 
 
 def extended(findings: Findings, hunt: Hunt, clock: bool) -> Findings:
     """With the laws of one more library. `clock` allows a state to be a function of time alone."""
     top = max(time_order(term.expr) for term in hunt.terms)
-    known = [law.leader for law in findings.laws.values() if law.ranking.fits]
+    known = [law.leader for law in findings.laws.values() if law.settled]
     taken = [*known, *(law.leader for law in findings.further)]
 
     def below(order: int) -> list[Law]:

@@ -20,6 +20,7 @@ _REFUND = PARSIMONY - 1.5  # per term, from the score that chooses to the log pr
 _DIVISOR = 0.4  # the share of its cost that a term pays if it divides another
 # Nats, and more per row, for a rate that is infinite among the data: a path is free to jump there.
 _POLE, _POLE_PER_ROW = 6.0, 0.05
+_REAL = 1e3  # a tiny term can mend a simulation's error, but only a real one divides χ² by this
 _TRUST = 30.0  # the measured noise level counts as so many rows
 _SYSTEMATIC = 16.0  # errors that are not noise inform like so many rows, however many there are
 
@@ -76,6 +77,10 @@ def score(source: Source, choices: Choices, scatter: Scatter, relation: Relation
     slope = relation.weights / source.sizes[relation.places] @ choices.slopes[local]
     low, high = slope.min(), slope.max()
     pole = (_POLE + _POLE_PER_ROW * scatter.rows) * (min(-low, high) > 0.01 * (high - low))
+    share, trusted, _ = source.quality
+    if not trusted and relation.chi2 * share**2 < source.count * NEAR**2:
+        tiny = np.count_nonzero(np.abs(relation.weights) < 5 * NEAR)
+        fit -= 0.5 * scatter.rows * np.log(_REAL) * tiny
     return float(fit + occam - pole - choices.cost_of(relation.places))
 
 
@@ -135,7 +140,7 @@ class Ranking:
             return self.excess < limit
         if self.source.quality.share > _BLIND:
             return self.miss < _LOOSE
-        return self.excess < 2 * limit or self.miss < 10 * FINEST
+        return self.excess < 2 * limit or self.miss < FINEST
 
     @property
     def is_white(self) -> bool:

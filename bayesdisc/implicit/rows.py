@@ -21,7 +21,7 @@ from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.library import Term
 from bayesdisc.terms.program import evaluate
 
-FINEST = 1e-6  # of a variable's spread: no noise is taken to be smaller
+FINEST = 1e-5  # of a variable's spread: no noise is taken to be smaller
 FEWEST_ROWS = 6
 _PROBED = 1000  # rows of pure noise, over all its draws
 _CLEAN = 3e-5  # noise below this share of the spread is the error of a computation
@@ -200,7 +200,7 @@ def sample_rows(table: Table, terms: Sequence[Term], axes: Sequence[str]) -> Ser
     slopes = evaluate([ex.partial(term.expr, v) for term in terms for v in used], values)
     slopes = np.nan_to_num(slopes, posinf=0, neginf=0).reshape(len(terms), len(used), -1)
     columns = np.ascontiguousarray(columns[complete])
-    share, lacking = float((noise.mean(0) / spread).max()), np.count_nonzero(~complete)
+    share, lacking = float((np.median(noise, axis=0) / spread).max()), np.count_nonzero(~complete)
     note = f"Left out {lacking:,} sample(s) that lack a value, or the neighbours for a difference."
     return SeriesRows(
         columns,

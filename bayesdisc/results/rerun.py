@@ -1,5 +1,6 @@
 """A result as equations to run: one case for each posterior draw."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayesdisc.solver.dynamics import Dynamics, explicit, first_order, read_equa
 from bayesdisc.system import System
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
+from bayesdisc.terms.parser import parse
 from bayesdisc.terms.program import evaluate
 
 
@@ -95,28 +97,35 @@ def _right_side(system: System, equation: int, used: Mask) -> Expr:
 
 
 def _implicit(
-    system: System, dynamic: list[int], weights: Floats, best: Floats, clock: Clock
+    system: System, dynamic: list[tuple[int, str]], weights: Floats, best: Floats, clock: Clock
 ) -> Rerun:
-    """Each relation, solved for the best model's highest derivative in the draws that allow it."""
+    """Each relation, solved for its own highest derivative in the draws that allow it."""
     if not dynamic:
         raise InputError("No relation of this result holds a time derivative, so none can be run.")
-    lefts = {i: explicit(_right_side(system, i, best != 0))[0] for i in dynamic}
+    lefts = {i: parse(label, system.scope) for i, label in dynamic}
     kept = np.ones(len(weights), bool)
     for i, left in lefts.items():
+        explicit(_right_side(system, i, best != 0), left)
         own = np.flatnonzero(system.owner == i)
-        powers = np.array([_power_of(left, system.terms[j].expr) for j in own])
+        powers = np.array([_power_of(left, system.terms[j].expr, lefts.values()) for j in own])
         present = weights[:, own] != 0
         always = left in ex.variables(system.equations[i].known)
         kept &= ~present[:, powers > 1].any(axis=1) & (always | present[:, powers == 1].any(axis=1))
-    used = weights[kept].any(axis=0) & np.isin(system.owner, dynamic)
+    if not kept.any():
+        raise InputError("Expected relations that are linear in the highest derivatives together.")
+    used = weights[kept].any(axis=0) & np.isin(system.owner, list(lefts))
 
+    solved: dict[Expr, Expr] = {}
     rights, denominators, signs = {}, [], []
-    for i in dynamic:
-        left, right, denominator = explicit(_right_side(system, i, used))
+    for i, left in lefts.items():
+        relation = _right_side(system, i, used)
+        for earlier, right in solved.items():  # Gaussian elimination, for a mass matrix
+            relation = ex.substitute(relation, {earlier: right})
+        solved[left], denominator = explicit(relation, left)
         # This factor is 1 while the denominator keeps its first sign, and NaN once it does not.
         signs.append(ex.variable(f"`sign{i}"))
         guard = ex.call("sqrt", ex.multiply(signs[-1], ex.call("sign", denominator)))
-        rights[left] = ex.multiply(guard, right)
+        rights[left] = ex.multiply(guard, solved[left])
         denominators.append(denominator)
     dynamics = first_order(rights, _symbols(used) + signs, system.scope.axes[1:])
     if dynamics.space:  # a field's denominator has no one sign
@@ -125,12 +134,12 @@ def _implicit(
     return replace(plain, denominators=tuple(denominators))
 
 
-def _power_of(left: Expr, term: Expr) -> int:
+def _power_of(left: Expr, term: Expr, lefts: Iterable[Expr]) -> int:
     """0 if the term lacks this derivative, 1 if it is linear in it, and 2 if it bars solving."""
-    rivals = {v for v in ex.variables(term) - {left} if len(v.axes) >= len(left.axes)}
-    if rivals or left in ex.variables(ex.partial(term, left)):
+    own = ex.variables(term).intersection(lefts)
+    if any(own & ex.variables(ex.partial(term, derivative)) for derivative in own):
         return 2
-    return int(left in ex.variables(term))
+    return int(left in own)
 
 
 def ending(result: Result, dynamics: Dynamics) -> Ending:

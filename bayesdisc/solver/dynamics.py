@@ -85,21 +85,8 @@ def first_order(
     return Dynamics(tuple(states), tuple(slopes), tuple(parameters), space, constraints)
 
 
-def highest_derivative(relation: Expr) -> Expr:
-    """The one time derivative that 0 = relation is an equation for."""
-    found = [v for v in sorted(ex.variables(relation)) if "t" in v.axes]
-    top = [v for v in found if v.axes.count("t") == max(u.axes.count("t") for u in found)]
-    if len(top) != 1 or top[0] != in_time(top[0]):
-        raise InputError(
-            "Expected a relation with one highest time derivative, to solve it for, but this one "
-            f"has {' and '.join(v.label for v in top) or 'none'}. It cannot be run forward alone."
-        )
-    return top[0]
-
-
-def explicit(relation: Expr) -> tuple[Expr, Expr, Expr]:
-    """0 = relation as D = right side, for its highest derivative D; and the coefficient of D."""
-    left = highest_derivative(relation)
+def explicit(relation: Expr, left: Expr) -> tuple[Expr, Expr]:
+    """0 = relation, solved for a derivative: the right side, and that derivative's coefficient."""
     coefficient = ex.partial(relation, left)
     if left in ex.variables(coefficient):
         raise InputError(
@@ -107,7 +94,7 @@ def explicit(relation: Expr) -> tuple[Expr, Expr, Expr]:
             "one may have several solutions for it. Choose the branch, and pass it to `solve`."
         )
     rest = ex.substitute(relation, {left: ex.ZERO})
-    return left, ex.multiply(ex.negate(rest), ex.power(coefficient, ex.number(-1))), coefficient
+    return ex.multiply(ex.negate(rest), ex.power(coefficient, ex.number(-1))), coefficient
 
 
 def state_names(equations: object) -> tuple[str, ...]:

@@ -98,7 +98,7 @@ def discover_implicit(
         kind="implicit",
         method=build.option(method),
         form=build.option(outcome.form),
-        dynamic=outcome.dynamic,
+        dynamic=[(i, outcome.verdicts[i].leader.label) for i in outcome.dynamic],
         **build.data_settings(record),
     )
 

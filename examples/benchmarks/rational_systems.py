@@ -119,7 +119,7 @@ def marks(summary: pd.DataFrame, name: str) -> tuple[bool, list[bool]]:
         if pivot not in truth:
             covered += [False] * (len(truth) - 1)
             continue
-        bounds = law.reindex(list(truth), fill_value=0).drop(pivot)
+        bounds = law[["lower", "upper"]].reindex(list(truth), fill_value=0).drop(pivot)
         scaled = pd.Series(truth).drop(pivot) / truth[pivot]
         covered += list(scaled.between(bounds["lower"], bounds["upper"]))
     truths = [set(law) for law in RATIONAL[name].laws]
