@@ -1,7 +1,8 @@
 """Kernels for rows that each take in noise from one short stretch of a record.
 
 `jacobians` is (terms, rows, width): row k of a term responds to the unit white noise numbered
-`starts[k]` to `starts[k] + width`. Rows more than `reach` apart share none.
+`starts[k]` to `starts[k] + width`. Rows more than `reach` apart share none. Stretches are so short
+that slicing them costs more than their arithmetic, and only unsigned offsets let a loop vectorise.
 """
 
 import numpy as np
@@ -9,20 +10,6 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints, kernel
 
 _RIDGE, _NUGGET = 1e-10, 1e-24  # of a row's own variance and of the mean, against rounding
-
-
-@kernel
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
-
-
-@kernel
-def _add(target: Floats, factor: float, source: Floats) -> None:
-    for i in range(len(source)):
-        target[i] += factor * source[i]
 
 
 @kernel
@@ -34,17 +21,21 @@ def noise_root(
     Entry [k, d] of L stands in row k and column k - d.
     """
     _, rows, width = jacobians.shape
-    jacobian, root = np.zeros((rows, width)), np.zeros((rows, reach + 1))
-    flat = jacobian.reshape(rows * width)
+    jacobian, root, total = np.zeros((rows, width)), np.zeros((rows, reach + 1)), 0.0
+    flat, terms = jacobian.reshape(rows * width), jacobians.reshape(len(jacobians), rows * width)
     for i in range(len(places)):
-        _add(flat, weights[i], jacobians[places[i]].reshape(rows * width))
-    nugget = _NUGGET * _dot(flat, flat) / rows
+        weight, term = weights[i], terms[places[i]]
+        for n in range(len(flat)):
+            flat[n] += weight * term[n]
+    for n in range(len(flat)):
+        total += flat[n] * flat[n]
     for k in range(rows):
         for d in range(min(reach, k), -1, -1):
-            shift = min(starts[k] - starts[k - d], width)
-            value = _dot(jacobian[k - d, shift:], jacobian[k])
+            shift, value = starts[k] - starts[k - d], 0.0
+            for n in range(width - shift):
+                value += jacobian[k - d, np.uintp(shift + n)] * jacobian[k, n]
             if not d:
-                value += _RIDGE * value + nugget
+                value += _RIDGE * value + _NUGGET * total / rows
             for e in range(d + 1, min(reach, k) + 1):
                 value -= root[k, e] * root[k - d, e - d]
             root[k, d] = value / root[k - d, 0] if d else np.sqrt(value)
@@ -56,9 +47,12 @@ def whiten(root: Floats, matrix: Floats) -> None:
     """Multiply (rows, any) by L⁻¹, in place."""
     for k in range(len(root)):
         for d in range(1, min(root.shape[1] - 1, k) + 1):
-            _add(matrix[k], -root[k, d], matrix[k - d])
+            factor = root[k, d]
+            for j in range(matrix.shape[1]):
+                matrix[k, j] -= factor * matrix[k - d, j]
+        factor = 1 / root[k, 0]
         for j in range(matrix.shape[1]):
-            matrix[k, j] /= root[k, 0]
+            matrix[k, j] *= factor
 
 
 @kernel
@@ -82,12 +76,18 @@ def corrected(
     whiten(root, pull)
     noise = np.zeros(starts[-1] + width)
     for k in range(rows - 1, -1, -1):
+        value, start = pull[k, 0], starts[k]
         for d in range(1, min(reach, rows - 1 - k) + 1):
-            pull[k, 0] -= root[k + d, d] * pull[k + d, 0]
-        pull[k, 0] /= root[k, 0]
-        _add(noise[starts[k] :], pull[k, 0], jacobian[k])
+            value -= root[k + d, d] * pull[k + d, 0]
+        value = pull[k, 0] = value / root[k, 0]
+        for n in range(width):
+            noise[np.uintp(start + n)] += value * jacobian[k, n]
     for i in range(len(wanted)):
+        term = jacobians[wanted[i]]
         for k in range(rows):
-            matrix[k, i] = columns[k, wanted[i]] - _dot(jacobians[wanted[i], k], noise[starts[k] :])
+            value, start = columns[k, wanted[i]], starts[k]
+            for n in range(width):
+                value -= term[k, n] * noise[np.uintp(start + n)]
+            matrix[k, i] = value
     whiten(root, matrix)
     return matrix

@@ -157,6 +157,13 @@ class Problem:
         rows = self._rows(terms)
         return Hunt(rows, terms, self.states, self.scope.axes, groups, copies, self.tick)
 
+    def optional_hunt(self, families: Families) -> Hunt | None:
+        """For terms that the user did not ask for, and that the runs may be too short to bear."""
+        try:
+            return self.hunt(families)
+        except InputError:
+            return None
+
     def _rows(self, terms: tuple[Term, ...]) -> Source:
         data, form, axes = self.data, self.form_for(terms), self.scope.axes
         if isinstance(form, Weak):

@@ -170,15 +170,12 @@ def _jacobians(block: Block, nodes: Ints, least: Floats) -> Floats:
     terms, size = len(block.expansion.terms), block.shape[0]
     inside, nodes = nodes < size, np.minimum(nodes, size - 1)
     tests = np.array(block.axes[0].tests)[:, block.kept.nonzero()[0][:, None], nodes] * inside
-    gains = np.zeros((len(tests), terms, size, len(least)))
-    for v, own in enumerate(block.gains(np.eye(terms))):
-        for (term, (order,)), gain in own.items():
-            gains[order, term, :, v] = gain
-    gains *= np.sqrt(block.variance.T + least**2)
-    jacobians = sum(
-        gain.take(nodes, axis=1) * test[..., None] for gain, test in zip(gains, tests, strict=True)
-    )
-    return np.reshape(jacobians, (terms, len(nodes), -1))
+    sd = np.sqrt(block.variance + least[:, None] ** 2)
+    jacobians = np.zeros((terms, *nodes.shape, len(least)))
+    for v, gains in enumerate(block.gains(np.eye(terms))):
+        for (term, (order,)), gain in gains.items():
+            jacobians[term, ..., v] += (gain * sd[v]).take(nodes, mode="clip") * tests[order]
+    return jacobians.reshape(terms, len(nodes), -1)
 
 
 def sample_rows(table: Table, terms: Sequence[Term], axes: Sequence[str]) -> SeriesRows:

@@ -28,7 +28,7 @@ def search(source: Source, choices: Choices, closest: bool) -> Ranking | None:
 
     @cache
     def hopeful(degree: int) -> Floats | None:
-        excess, weights = _singular(data, noise, choices.degree <= degree)
+        excess, weights = singular(data, noise, choices.degree <= degree)
         return weights if excess < max(2 * tolerance(rows), clean * (NEAR / share) ** 2) else None
 
     def ranked(systematic: bool) -> Ranking | None:
@@ -52,7 +52,7 @@ def search(source: Source, choices: Choices, closest: bool) -> Ranking | None:
     return ranking
 
 
-def _singular(data: Floats, noise: Floats, used: Mask) -> tuple[float, Floats]:
+def singular(data: Floats, noise: Floats, used: Mask) -> tuple[float, Floats]:
     """The χ² per row and the weights of the sum of the used terms that is least for its noise."""
     norms = np.linalg.norm(data[:, used], axis=0) + 1e-300
     factor = triangle(np.vstack([data[:, used] / norms, 1e-9 * np.eye(len(norms))]))
@@ -181,11 +181,10 @@ def _is_needed(relation: Relation, choices: Choices, scatter: Scatter) -> bool:
     """False for a relation with no leading term, or with a common factor, plus idle terms."""
     root, weights = relation.root * np.sqrt(scatter.variance(relation)), relation.weights
     weak = weights**2 < _NEEDED * (root**2).sum(1)
-    if not weak.any():
-        return True
     local = choices.places.searchsorted(relation.places)
     leads, lacking = choices.leads[local], choices.quotients[:, local] < 0
-    if len(local) == 2 or lacking[lacking.sum(1) == 1][:, weak].any():
+    idle = weak | (np.abs(weights) < NEAR)  # a factor that vanishes needs a tiny term to mend it
+    if (len(local) == 2 and weak.any()) or lacking[lacking.sum(1) == 1][:, idle].any():
         return False
     if not weak[leads].all():
         return True

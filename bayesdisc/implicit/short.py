@@ -1,7 +1,7 @@
 """Short runs on a finer grid. A window needs several points, so they would give too few rows."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
@@ -37,7 +37,7 @@ def refined(table: Table, names: list[str]) -> tuple[Table, int]:
         for ends in pairwise(table.bounds)
     ]
     usable = [all(len(t) >= _FEWEST for t, _, _ in run.values()) for run in runs]
-    counts = [min(len(t) for t, _, _ in run.values()) for run in np.compress(usable, runs)]
+    counts = [min(len(t) for t, _, _ in run.values()) for run in compress(runs, usable)]
     windows = sum(int(0.8 * count) - 1 for count in counts)
     if windows < _FEWEST_WINDOWS:
         raise InputError(
@@ -46,7 +46,7 @@ def refined(table: Table, names: list[str]) -> tuple[Table, int]:
             "samples, supply the derivatives as columns, or use `discover`."
         )
     level = {
-        name: 1.0 if name in table.noise else _level([r[name] for r in np.compress(usable, runs)])
+        name: 1.0 if name in table.noise else _level([r[name] for r in compress(runs, usable)])
         for name in names
     }
     times = []

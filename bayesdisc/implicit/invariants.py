@@ -1,0 +1,90 @@
+"""Algebraic laws over several runs: quantities that each conserves, and what only looks so."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from bayesdisc.data.table import Table
+from bayesdisc.implicit import algebra
+from bayesdisc.implicit.hunt import Hunt, Law
+from bayesdisc.implicit.laws import Findings
+from bayesdisc.implicit.problem import Problem
+from bayesdisc.implicit.search import singular
+from bayesdisc.terms import expression as ex
+from bayesdisc.terms.library import Term
+from bayesdisc.terms.program import evaluate
+
+_DRIFT = 0.1  # of the parts of a quantity's rate: if more is left, the laws do not conserve it
+
+
+def conserved(problem: Problem, hunt: Hunt, findings: Findings) -> list[Law]:
+    """Quantities that keep a different value in each run: sums of terms whose rate is zero."""
+    top, laws = max(algebra.time_order(term.expr) for term in hunt.terms), findings.laws.values()
+    order, leaders = max(top, 1), [law.leader for law in laws if law.leader.axes]
+    if (top == 0 and any(law.ranking.close for law in laws)) or len(problem.states) * order < 2:
+        return []
+
+    def is_of_state(term: Term) -> bool:
+        used = ex.variables(term.expr)
+        lower = algebra.time_order(term.expr) < order and algebra.lacks(term.expr, leaders)
+        return bool(used) and lower and all(v.name in problem.states for v in used)
+
+    families = [list(filter(is_of_state, (hunt.terms[j] for j in group))) for group in hunt.groups]
+    rates = [
+        tuple(Term(f"({label})_t", problem.scope.derivative(expr, "t")) for label, expr in family)
+        for family in families
+        if len(family) > 1 and not _dissipate(findings.laws, family)
+    ]
+    changes = problem.optional_hunt(rates)
+    found = changes.together(order, lambda _: True, closest=False) if changes else []
+    return [law for law in found if law.decisive and law.ranking.miss < findings.standard]
+
+
+def _dissipate(laws: dict[str, Law], terms: Sequence[Term]) -> bool:
+    """Whether first-order laws rule out any conserved sum of the terms, on or off the paths."""
+    states = sorted(frozenset().union(*(ex.variables(term.expr) for term in terms)))
+    own = [laws[state.name] for state in states if state.name in laws and not state.axes]
+    if len(own) < len(states) or not all(law.ranking.close and law.solvable for law in own):
+        return False
+    rng, samples = np.random.default_rng(0), own[0].ranking.source.samples
+    points = {variable: rng.permutation(values) for variable, values in samples.items()}
+    parts = []
+    for state, law in zip(states, own, strict=True):
+        best, sizes = law.ranking.best, law.ranking.source.sizes
+        exprs = [law.terms[j].expr for j in best.places]
+        if frozenset().union(*map(ex.variables, exprs)) - set(points) != {law.leader}:
+            return False
+        at = evaluate(exprs, points | {law.leader: np.array([[0.0], [1.0]])})
+        rest, whole = np.tensordot(best.weights / sizes[best.places], at, 1)
+        with np.errstate(all="ignore"):
+            rate = rest / (rest - whole)
+            parts.append(evaluate([ex.partial(term.expr, state) for term in terms], points) * rate)
+    if not np.isfinite(parts).all():
+        return False
+    return singular(sum(parts).T, np.hstack(parts).T, np.ones(len(terms), bool))[0] > _DRIFT**2
+
+
+def is_union(problem: Problem, law: Law) -> bool:
+    """Whether it may be the product of simpler relations, one for each run, and so no law."""
+    table, degree = problem.data, max(ex.degree(law.terms[j].expr) for j in law.ranking.best.places)
+    if not (isinstance(table, Table) and 1 < len(table.runs) <= degree):
+        return False
+    library = (law.terms[j] for j in law.ranking.choices.places)
+    lower = tuple(term for term in library if ex.degree(term.expr) < degree)
+    for number, ends in enumerate(pairwise(table.bounds)):
+        rows = slice(*ends)
+        alone = replace(
+            table,
+            t=table.t[rows],
+            bounds=np.array([0, ends[1] - ends[0]]),
+            runs=table.runs[number : number + 1],
+            columns={name: column[rows] for name, column in table.columns.items()},
+            noise={name: sd[rows] for name, sd in table.noise.items()},
+        )
+        hunt = replace(problem, data=alone).optional_hunt([lower])
+        own = hunt and hunt.best(algebra.time_order(law.leader), lambda _: True, closest=False)
+        if not (own and own.ranking.close):
+            return False
+    return True
