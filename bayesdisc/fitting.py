@@ -123,7 +123,7 @@ class Search:
         for step in range(_STEPS):
             weights, score, owed = self._own(state)
             change = abs(score - expected)
-            if change < _SETTLED and owed < 1:
+            if (change < _SETTLED and owed < 1) or (step and change < 1 and owed < _SETTLED / 10):
                 return state, score
             if score - owed > surest[1] and (step or owed < 1):
                 surest = state, score - owed

@@ -120,8 +120,9 @@ def test_hundreds_of_short_runs_with_empty_cells_are_pooled():
     runs = [frame.mask(rng.random(frame.shape) < [0, 0.3, 0.3]) for frame in noisy(runs, 0.02)]
     result = bd.discover(runs, QUADRATIC, seed=0)
     assert_finds(result, PREDATION)
-    empty = sum(frame.isna().values.sum() for frame in runs)
-    assert str(empty) in str(bd.equations(result))
+    values = sum(frame[["x", "y"]].notna().values.sum() for frame in runs)
+    assert result["observed_data"]["y"].size == values
+    assert "missing" in str(bd.equations(result))
 
 
 def epidemic():

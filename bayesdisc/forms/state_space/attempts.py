@@ -10,13 +10,14 @@ from bayesdisc.forms.base import Fitter
 from bayesdisc.forms.state_space.ladder import Ladder, Rung, best_of
 from bayesdisc.forms.state_space.noise import EXTRA
 from bayesdisc.forms.state_space.polish import polished
+from bayesdisc.forms.state_space.sample import ROWS, sample_of
 from bayesdisc.forms.state_space.screening import CARRIED
 from bayesdisc.forms.state_space.smoothing import SHORTEST
 from bayesdisc.forms.state_space.start import first_state
 from bayesdisc.forms.state_space.state import PathState
 from bayesdisc.system import System
 
-_SHORT = 150  # steps in a run
+_SHORT, _FEW = 150, 1500  # steps in a run; values in all
 _BLOATED = 4  # terms in one equation
 _DECISIVE = 10.0  # nats
 _ROUGH = 8.0  # the reach below which kicks bias the smoothed path's columns
@@ -25,6 +26,10 @@ _ROUGH = 8.0  # the reach below which kicks bias the smoothed path's columns
 def settle(table: Table, system: System, fitter: Fitter) -> tuple[Ladder, Rung]:
     first, smoothing = first_state(table, system)
     ladder = Ladder(fitter, smoothing, first.grid.series.span)
+    if len(table.t) > 2 * ROWS and (best := _from_sample(ladder, first, table, system)):
+        del first  # a long record's states are large
+        best = ladder.refined(best)
+        return ladder, polished(ladder, best)
     best = ladder.descend(first, max(SHORTEST, smoothing.min() / 10))
     if _too_smooth(best, 0.03):
         first, smoothing = first_state(table, system, closely=True, wider_than=first.frame)
@@ -34,6 +39,26 @@ def settle(table: Table, system: System, fitter: Fitter) -> tuple[Ladder, Rung]:
     return ladder, _from_causal(ladder, first, polished(ladder, best))
 
 
+def _from_sample(ladder: Ladder, first: PathState, table: Table, system: System) -> Rung | None:
+    """Start from the answer on part of the data, unless that part lacks what a fit needs."""
+    part, stride = sample_of(table, ladder.smoothing.min())
+    if any(np.isnan(column).mean() > 0.9 for column in part.columns.values()):
+        return None
+    small = settle(part, system, ladder.fitter)[1]
+    found, reach = small.state.noise, np.minimum(small.reach * stride, ladder.longest)
+    variance = np.where(np.isnan(first.grid.series.known), found.typical, first.noise.variance)
+    variance[~first.grid.series.seen] = np.nan
+    noise = replace(first.noise, variance=variance, sd=np.fmax(found.typical**0.5, found.floor))
+    noise = replace(noise, memory=found.memory, correlated=found.correlated)
+    state = replace(first, weights=small.state.weights, causal=small.state.causal).with_noise(noise)
+    rung = ladder.refitted(state, reach)
+    for _ in range(3 if found.share.any() or found.outliers.any() or noise.outliers.any() else 0):
+        rung = ladder.refitted(ladder.learnt(rung).state, reach)
+    if not small.kicked.any():
+        rung = best_of(ladder.scored(rung.state, ladder.longest + 0 * reach), rung)
+    return rung if rung.score > -np.inf else None
+
+
 def _noise_share(rung: Rung) -> float:
     """The largest ratio of a state's noise to its spread."""
     return float((rung.state.noise.typical**0.5 / rung.state.frame.size).max())
@@ -41,7 +66,7 @@ def _noise_share(rung: Rung) -> float:
 
 def _too_smooth(rung: Rung, tolerated: float) -> bool:
     """Whether what passed for noise may be signal, sampled only a few times per swing."""
-    if rung.state.grid.series.span >= _SHORT:
+    if rung.state.grid.series.span >= _SHORT or (rung.state.count > _FEW and not rung.kicked.any()):
         return _noise_share(rung) > 0.7 and not rung.terms
     return bool(_noise_share(rung) > tolerated or rung.kicked.any() or rung.state.noise.memory)
 

@@ -14,14 +14,14 @@ from bayesdisc.forms.state_space.state import PathState
 _ALL = 0.99  # of the variance; the rest stays independent, for replicates and rounding
 
 
-def innovations(state: PathState) -> Floats:
+def _innovations(state: PathState) -> Floats:
     """(rows, d): standardised, and 0 where nothing is measured."""
     return state.grid.on_rows(state.joined(lambda p: p.filter.forward(p.gap, p.residual)[:1])[0])
 
 
 def _lag_one(state: PathState) -> tuple[Floats, Floats]:
     """Each state's correlation from one value to the next, and its z score."""
-    surprise, seen = innovations(state), state.grid.series.seen
+    surprise, seen = _innovations(state), state.grid.series.seen
     columns = [surprise[seen[:, i], i] for i in range(seen.shape[1])]
     lag = np.array([e[1:] @ e[:-1] / (e @ e + 1e-300) for e in columns])
     return lag, lag * np.sqrt(seen.sum(0))

@@ -21,6 +21,7 @@ from bayesdisc.terms.library import Term, monomials
 from bayesdisc.terms.spelling import spell
 
 _BETTER = 4.0  # nats that the wider search must gain, beyond what its terms cost
+_TELLING = 15_000  # values, from which a term that matters cannot pass for plain noise
 _MONOMIALS = 40  # per equation
 _PATTERNED = 4.0  # the dispersion that counts as a misfit by itself
 _ADVICE = "The weights and error bars describe the best fit within the library, not the truth."
@@ -78,7 +79,7 @@ def _is_suspect(rung: Rung, system: System, variables: list[Expr]) -> bool:
         return bool(variables)
     lacking = any(usual - {t.expr for t in e.terms} for e in system.equations if e.terms or e.fixed)
     largest = np.bincount(system.owner, state.weights != 0).max()
-    return bool(lacking or system.signs or system.sums or largest > 3)
+    return bool((lacking and state.count < _TELLING) or system.signs or system.sums or largest > 3)
 
 
 def _wider(system: System, variables: list[Expr]) -> System:

@@ -8,6 +8,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.forms.state_space.inputs import hermite
 from bayesdisc.forms.state_space.series import PIECE, Series
+from bayesdisc.forms.state_space.smoothing import whole_runs
 
 
 @dataclass(frozen=True)
@@ -20,24 +21,19 @@ class Grid:
     length: Floats  # (n,): the step into each node; negative where the filter starts
     drivers: Floats  # (n, 2, time and inputs): at the middle and the end of that step
 
-    def on_nodes(self, values: Floats) -> Floats:
-        """(rows, ...) -> (n, ...), with NaN between the samples."""
-        if len(values) == len(self.row):
+    def rows_in(self, nodes: slice) -> slice:
+        return slice(self.row[nodes.start], self.row[nodes.stop - 1] + 1)
+
+    def on_nodes(self, values: Floats, nodes: slice) -> Floats:
+        """From the rows in these nodes to the nodes, with NaN between the samples."""
+        if len(values) == nodes.stop - nodes.start:
             return values
-        spread = np.full((len(self.row), *values.shape[1:]), np.nan)
-        spread[self.samples] = values
+        spread = np.full((nodes.stop - nodes.start, *values.shape[1:]), np.nan)
+        spread[self.samples[self.rows_in(nodes)] - nodes.start] = values
         return spread
 
     def on_rows(self, values: Floats) -> Floats:
         return values if len(values) == len(self.samples) else values[self.samples]
-
-    @cached_property
-    def y(self) -> Floats:
-        return self.on_nodes(self.series.y)
-
-    @cached_property
-    def plateau(self) -> Floats:
-        return np.nan_to_num(self.on_nodes(self.series.plateau))
 
     @cached_property
     def starts(self) -> Ints:
@@ -46,9 +42,7 @@ class Grid:
     @cached_property
     def pieces(self) -> list[slice]:
         """Stretches of whole runs, each small enough to work on at once."""
-        size = PIECE * 9 // max(self.series.y.shape[1], 3) ** 2
-        cuts = self.starts[np.diff(self.starts // size, prepend=-1) > 0].tolist()
-        return list(map(slice, cuts, [*cuts[1:], len(self.row)]))
+        return whole_runs(self.length, PIECE * 9 // max(self.series.y.shape[1], 3) ** 2)
 
     def halved_drivers(self, nodes: slice) -> Floats:
         """(2n, 2, time and inputs): as if each of these steps were cut in two."""
@@ -61,10 +55,13 @@ class Grid:
 
     def interpolate(self, path: Floats, rate: Floats, onto: "Grid") -> Floats:
         """A path on these nodes, with its rates, at the nodes of another grid."""
-        here, there = self.row + self.share, onto.row + onto.share
-        step = np.searchsorted(here, there - 1e-9)
-        width = here[step] - np.append(0.0, here)[step]
-        return hermite(path, rate, self.length, step, 1 - (here[step] - there) / width)
+        here, parts = self.row + self.share, []
+        for nodes in onto.pieces:
+            there = onto.row[nodes] + onto.share[nodes]
+            step = np.searchsorted(here, there - 1e-9)
+            width = np.where(step > 0, here[step] - here[step - 1], 1.0)
+            parts.append(hermite(path, rate, self.length, step, 1 - (here[step] - there) / width))
+        return np.concatenate(parts)
 
 
 def grid_of(series: Series, splits: Ints | None = None) -> Grid:

@@ -5,6 +5,7 @@ measurement noise joins the filter's state, which then has 2d entries in place o
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -251,9 +252,9 @@ class Filter:
         self.gains = Gains(np.empty((n, d)), np.empty((n, d, s)), np.empty((n, s, s)))
         covariances(steps, errors, self.gains)
         self._parts = steps, errors, self.gains
-        self.seen = ~np.isnan(errors.white)
+        self.white, self.seen = errors.white, ~np.isnan(errors.white)
 
-    @property
+    @cached_property
     def log_jacobian(self) -> float:
         return float(np.log(self.gains.root[self.seen]).sum())
 

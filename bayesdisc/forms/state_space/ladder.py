@@ -4,7 +4,8 @@ Much process noise is like matching derivatives, and has few local optima. Littl
 whole trajectories, and wastes none of the data. The evidence says where to stop.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,9 @@ from bayesdisc.forms.state_space.state import PathState
 _RATIO = 10**0.5  # of reach, from one rung to the next
 _LOST = 30.0  # nats below the best rung, at which lower ones are not tried
 _GAINING = 5.0  # nats from one rung to the next, above which the same terms may skip a rung
+_MANY_RUNS = 16
 _MEASURABLE = 0.8  # the reach from which measurement noise shows beside process noise
+_Fit = Callable[[PathState], tuple[PathState, float]]
 
 
 class Rung(NamedTuple):
@@ -72,11 +75,22 @@ class Ladder:
         state = self.kicked(state, reach)
         return self._rung(state, self.fitter.score(state), reach)
 
+    def _fitted(self, fit: _Fit, state: PathState, reach: Floats | float) -> Rung:
+        state = self.kicked(state, reach)
+        if np.min(reach) < self.span or len(state.grid.starts) < _MANY_RUNS:
+            return self._rung(*fit(state), reach)
+        # Each run's vague start rewards a flow that contracts, whatever the data say. Over many
+        # runs that would choose terms, so without process noise all models share one determinant.
+        held = state.log_jacobian
+        state, score = fit(replace(state, held=held))
+        score += (state.log_jacobian - held) / state.dispersion
+        return self._rung(state, score if np.isfinite(score) else -np.inf, reach)
+
     def refitted(self, state: PathState, reach: Floats) -> Rung:
-        return self._rung(*self.fitter.refit(self.kicked(state, reach)), reach)
+        return self._fitted(self.fitter.refit, state, reach)
 
     def chosen(self, state: PathState, reach: Floats | float, thorough: bool = True) -> Rung:
-        return self._rung(*self.fitter.choose(self.kicked(state, reach), thorough), reach)
+        return self._fitted(lambda start: self.fitter.choose(start, thorough), state, reach)
 
     def rescaled(self, rung: Rung) -> Rung:
         """With the noise at the size that the score has found for it."""

@@ -34,10 +34,8 @@ def _residuals(state: PathState) -> _Residuals:
         variance, precision = piece.filter.variances()
         level = state.path[piece.nodes] + shift
         if not state.noise.memory:  # a value that set its own variance would bias the fit
-            other = 1 / precision - state.errors.white[piece.nodes]
-            alone = state.grid.y[piece.nodes] - pull / precision
-            known = other < state.errors.white[piece.nodes] * 4
-            level = np.where(known, alone, level)
+            alone = state.path[piece.nodes] + piece.residual - pull / precision
+            level = np.where(precision * piece.filter.white > 0.2, alone, level)
         return pull, precision, level**2 + variance
 
     noise, seen = state.noise, state.grid.series.seen.T

@@ -1,6 +1,7 @@
 """What is believed of the measurement noise and the process noise."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -29,19 +30,22 @@ class Noise:
         """(rows, d): the variance that outliers have besides."""
         return self.variance * self.outliers * (self.inflation - 1)
 
-    @property
+    @cached_property
     def typical(self) -> Floats:
         """(d,): each state's mean variance; 0 where it is not measured."""
         seen = ~np.isnan(self.variance)
         return self.variance.sum(0, where=seen) / np.maximum(seen.sum(0), 1)
 
-    def errors(self, grid: Grid, start: Floats) -> Errors:
-        independent = self.variance * (1 - self.correlated) + grid.series.plateau
-        white = grid.on_nodes(independent + self.excess)
+    def errors(self, grid: Grid, nodes: slice, start: Floats) -> Errors:
+        """On some of the grid's nodes."""
+        rows, length = grid.rows_in(nodes), grid.length[nodes]
+        variance = self.variance[rows]
+        white = variance * (1 - self.correlated + self.outliers[rows] * (self.inflation - 1))
+        white = grid.on_nodes(white + grid.series.plateau[rows], nodes)
         if not self.memory:
-            return Errors(white, white[:0], grid.length, self.kicks, start)
-        loading = grid.on_nodes(np.sqrt(self.variance * self.correlated))
-        return Errors(white, loading, np.exp(-grid.length.clip(0) / self.memory), self.kicks, start)
+            return Errors(white, white[:0], length, self.kicks, start)
+        loading = grid.on_nodes(np.sqrt(variance * self.correlated), nodes)
+        return Errors(white, loading, np.exp(-length.clip(0) / self.memory), self.kicks, start)
 
     @property
     def outlier_share(self) -> float:

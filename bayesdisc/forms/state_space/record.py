@@ -5,11 +5,11 @@ import numpy as np
 from bayesdisc.arrays import Floats, Mask
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Labelled, Record
-from bayesdisc.forms.state_space.correlation import innovations
+from bayesdisc.forms.state_space.collocation import pushed
 from bayesdisc.forms.state_space.notes import noise_notes
 from bayesdisc.forms.state_space.saved import CELLS, arrays_of
 from bayesdisc.forms.state_space.series import first_guess
-from bayesdisc.forms.state_space.state import PathState
+from bayesdisc.forms.state_space.state import Pass, PathState
 from bayesdisc.system import System
 
 _DIRECTIONS = 16  # of the weights' doubt that are carried into the path's
@@ -25,23 +25,21 @@ def record_of(
     rng: np.random.Generator,
 ) -> Record:
     """Given the draws (chain, draw, candidates) and the best model's weights."""
-    grid, seen, shift = state.grid, state.grid.series.seen, state.shift(best)
-    path, (rows, states) = grid.on_rows(state.path + shift), seen.nonzero()
-    labels = np.array([variable.label for variable in system.states])
-    along = ("observation",)
+    grid, seen, along = state.grid, state.grid.series.seen, ("observation",)
+    path, sd, innovation = _smoothed(state, best, _directions(weights, best, rng))
+    labels, counts = np.array([variable.label for variable in system.states]), seen.sum(1)
     observed: Labelled = {
         "y": (along, grid.series.y[seen]),
-        "t": (along, table.t[rows]),
-        "run": (along, table.run[rows]),
-        "quantity": (along, labels[states]),
+        "t": (along, np.repeat(table.t, counts)),
+        "run": (along, np.repeat(table.run.astype(np.int32), counts)),
+        "quantity": (along, np.broadcast_to(labels, seen.shape)[seen]),
     }
     fit = arrays_of(state) | {
         "state": (("state",), labels),
         "path": (CELLS, path),
-        "path_sd": (CELLS, grid.on_rows(_path_sd(state, weights, best, shift, rng))),
-        "fitted": (along, path[seen]),
-        "residual": (along, (grid.series.y - path)[seen]),
-        "innovation": (along, innovations(state)[seen]),
+        "path_sd": (CELLS, sd),
+        "fitted": (along, path.ravel() if seen.all() else path[seen]),
+        "innovation": (along, innovation),
         "end_time": ((), table.t[-1]),
         "process_noise": (("state", "state2"), _process_noise(state.noise.kicks * kicked, system)),
     }
@@ -49,23 +47,38 @@ def record_of(
     return Record(observed, fit, draws, noise_notes(state, kicked, table, labels))
 
 
-def _path_sd(
-    state: PathState, weights: Floats, best: Floats, shift: Floats, rng: np.random.Generator
-) -> Floats:
-    variance = state.joined(lambda piece: piece.filter.variances()[:1])[0]
-    columns = np.flatnonzero(best)
-    draws = np.concatenate(weights)
+def _directions(weights: Floats, best: Floats, rng: np.random.Generator) -> Floats:
+    """(directions, candidates), whose squares add up to the best model's covariance."""
+    columns, draws = np.flatnonzero(best), np.concatenate(weights)
     draws = draws[((draws != 0) == (best != 0)).all(1)][:200, columns]
-    if len(draws) > 1 and len(columns):
-        # Triangular, so that the directions do not depend on the units.
-        root = np.linalg.qr((draws - best[columns]) / np.sqrt(len(draws)), mode="r")
-        if len(root) > _DIRECTIONS:
-            root = rng.choice([-1, 1], (_DIRECTIONS, len(root))) @ root / np.sqrt(_DIRECTIONS)
-        for direction in root:
-            moved = best.copy()
-            moved[columns] += direction
-            variance += (state.shift(moved) - shift) ** 2
-    return np.sqrt(variance * state.dispersion)
+    if len(draws) < 2 or not len(columns):
+        return np.zeros((0, len(best)))
+    # Triangular, so that the directions do not depend on the units.
+    root = np.linalg.qr((draws - best[columns]) / np.sqrt(len(draws)), mode="r")
+    if len(root) > _DIRECTIONS:
+        root = rng.choice([-1, 1], (_DIRECTIONS, len(root))) @ root / np.sqrt(_DIRECTIONS)
+    directions = np.zeros((len(root), len(best)))
+    directions[:, columns] = root
+    return directions
+
+
+def _smoothed(state: PathState, best: Floats, directions: Floats) -> list[Floats]:
+    """The best model's path and its sd (rows, d), and each observed value's innovation."""
+    grid, flow = state.grid, state.frame.flow
+
+    def smoothed(piece: Pass) -> tuple[Floats, ...]:
+        kalman, nothing = piece.filter, np.zeros_like(piece.gap)
+        gap = pushed(piece.steps, piece.gap, flow.matrix(best - state.weights))
+        path = state.path[piece.nodes] + kalman.smooth(gap, piece.residual)[0]
+        variance = kalman.variances()[0] * state.dispersion
+        for direction in directions:
+            push = pushed(piece.steps, nothing, flow.matrix(direction))
+            variance += kalman.smooth(push, nothing)[0] ** 2
+        rows = grid.samples[grid.rows_in(piece.nodes)] - piece.nodes.start
+        innovation = kalman.forward(gap, piece.residual)[0][kalman.seen]
+        return path[rows], np.sqrt(variance[rows]), innovation
+
+    return state.joined(smoothed)
 
 
 def _end_states(state: PathState, weights: Floats, rng: np.random.Generator) -> Floats:

@@ -9,7 +9,7 @@ from bayesdisc.forms.state_space.collocation import linearise
 from bayesdisc.forms.state_space.grid import grid_of
 from bayesdisc.forms.state_space.state import Pass, PathState
 
-_HARMLESS = 0.3  # the most that the error may move any weight, in its own sd
+_HARMLESS = 0.3  # the root of the χ² of the rule's errors: they move no weight by more sd than this
 _FINEST, _NODES = 32, 100_000  # parts per step; nodes, unless the samples alone are more
 
 
@@ -37,7 +37,7 @@ def _errors(state: PathState) -> tuple[Floats, float]:
 def refined(state: PathState, fastest: int = 4) -> PathState:
     """The same state if the grid will do. No step is cut into more than `fastest` new parts."""
     grid, (error, damage) = state.grid, _errors(state)
-    if not damage > _HARMLESS:
+    if not damage > 2 * _HARMLESS:
         return state
     error = np.add.reduceat(error, np.append(0, grid.samples[:-1] + 1))
     wanted = (damage / _HARMLESS * error * error.sum() / (error @ error)) ** 0.25

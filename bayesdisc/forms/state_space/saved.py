@@ -53,6 +53,5 @@ def restored(table: Table, system: System, fit: dict[str, Floats]) -> PathState:
         memory=float(fit["noise_memory"]),
         correlated=fit["noise_correlated"],
     )
-    errors, dispersion = noise.errors(grid, frame.start), float(fit["dispersion"])
     path, causal = fit["filter_path"], bool(fit["filter_causal"])
-    return PathState(frame, grid, noise, errors, path, weights, dispersion, causal)
+    return PathState(frame, grid, noise, path, weights, float(fit["dispersion"]), causal)

@@ -14,7 +14,7 @@ from bayesdisc.forms.state_space.smoothing import Smooth, smooth, typical_step
 from bayesdisc.system import System
 from bayesdisc.terms import expression as ex
 
-PIECE = 2**15  # rows. The filter starts afresh this often, so that memory does not follow the data
+PIECE = 2**14  # rows. The filter starts afresh this often, so that memory does not follow the data
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Series:
     @cached_property
     def plateau(self) -> Floats:
         """(rows, d): the variance that rounded values gain by repeating one another's error."""
+        if not self.resolution.any():
+            return np.broadcast_to(0.0, self.y.shape)
         variance = np.zeros_like(self.y)
         for i in np.flatnonzero(self.resolution):
             variance[self.seen[:, i], i] = plateau(self.y[self.seen[:, i], i], self.resolution[i])
@@ -86,7 +88,9 @@ def step_lengths(table: Table) -> Floats:
 def series_of(table: Table, system: System) -> Series:
     length, blank = step_lengths(table), np.full(len(table.t), np.nan)
     y = np.column_stack([table.columns.get(state.label, blank) for state in system.states])
-    known = np.column_stack([table.noise.get(state.label, blank) for state in system.states])
+    known = np.broadcast_to(np.nan, y.shape)
+    if table.noise:
+        known = np.column_stack([table.noise.get(s.label, blank) ** 2 for s in system.states])
     expressions = {term.expr for term in system.terms} | {e.known for e in system.equations}
     outside = set().union(*map(ex.variables, expressions)) - {ex.TIME, *system.states}
     inputs = {}
@@ -100,7 +104,7 @@ def series_of(table: Table, system: System) -> Series:
     order = np.array([len(state.axes) for state in system.states])
     moving = np.array([state.name in table.states for state in system.states])
     driven = np.append(order[1:] == 0, True) & moving
-    return Series(table.t, length, y, known**2, inputs, order, driven)
+    return Series(table.t, length, y, known, inputs, order, driven)
 
 
 def first_guess(

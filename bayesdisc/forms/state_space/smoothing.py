@@ -29,6 +29,13 @@ def typical_step(length: Floats) -> float:
     return float(np.median(length[length > 0])) if (length > 0).any() else 1.0
 
 
+def whole_runs(length: Floats, size: int) -> list[slice]:
+    """Consecutive stretches of about this many rows, cut only where runs start."""
+    starts = np.flatnonzero(length < 0)
+    cuts = starts[np.diff(starts // size, prepend=-1) > 0].tolist()
+    return list(map(slice, cuts, [*cuts[1:], len(length)]))
+
+
 def spikes(y: Floats) -> Mask:
     """Lone values far beyond the changes around them, as from a slip of the pen."""
     found, rows = np.zeros(len(y), bool), np.flatnonzero(~np.isnan(y))
@@ -103,14 +110,19 @@ def smooth(
     y, h = (y - centre) / (size or 1.0), length / unit
     reach, noise = (_CLOSE, 0.1) if closely else _tune(h[:_TUNED_ON], y[:_TUNED_ON], order)
     if len(y) > _TUNED_ON and reach > _TUNED_ON / 50:  # so finely sampled that those say little
-        reach, noise = _tune(h, y, order)
+        reach, noise = _tune(h[: 25 * _TUNED_ON], y[: 25 * _TUNED_ON], order)
     # A run starts with derivatives as large as the process reaches while it crosses the data.
     level = max(noise, 1e-5)
     crossing = (reach ** (2 * order) / level**2) ** (1 / (2 * order - 1))
     start = (10 / level / crossing ** np.arange(order)) ** 2
-    kalman, data = _filter(_steps(h, order), y, reach, start)
+    value = np.empty((len(y), derivatives + 1))
+    sd = np.empty_like(value[: None if with_sd else 0])
+    for rows in whole_runs(h, 4 * _TUNED_ON):
+        kalman, data = _filter(_steps(h[rows], order), y[rows], reach, start)
+        value[rows] = kalman.smooth(np.zeros_like(data), data)[0][:, : derivatives + 1]
+        if with_sd:
+            sd[rows] = noise * np.sqrt(kalman.variances()[0][:, : derivatives + 1])
     units = size / unit ** np.arange(derivatives + 1)
-    value = kalman.smooth(np.zeros_like(data), data)[0][:, : derivatives + 1] * units
+    value *= units
     value[:, 0] += centre
-    sd = np.sqrt(kalman.variances()[0][:, : len(units)]) * noise * units if with_sd else value[:0]
-    return Smooth(value, sd, noise * size, reach, odd)
+    return Smooth(value, sd * units, noise * size, reach, odd)

@@ -55,7 +55,7 @@ def first_state(
     grid = grid_of(series, np.full(len(path), _CLOSE_SPLITS) if closely else None)
     if len(grid.row) > len(path):
         path = hermite(path, rate, series.length, grid.row, grid.share)
-    state = PathState(frame, grid, noise, noise.errors(grid, frame.start), path, 0 * scale)
+    state = PathState(frame, grid, noise, path, 0 * scale)
     return state, np.array([guess.reach for guess in guesses])
 
 

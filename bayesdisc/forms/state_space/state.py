@@ -11,7 +11,7 @@ import numpy as np
 from bayesdisc.arrays import CORES, Floats, Ints
 from bayesdisc.forms.state_space.collocation import Flow, linearise, pushed
 from bayesdisc.forms.state_space.grid import Grid
-from bayesdisc.forms.state_space.kalman import Errors, Filter, Steps
+from bayesdisc.forms.state_space.kalman import Filter, Steps
 from bayesdisc.forms.state_space.noise import Noise
 from bayesdisc.forms.state_space.screening import promising
 from bayesdisc.inference.rows import Rows, reduce, triangle
@@ -66,21 +66,21 @@ class PathState:
     frame: Frame
     grid: Grid
     noise: Noise
-    errors: Errors  # the noise on the grid's nodes
     path: Floats  # (n, d)
     weights: Floats
     dispersion: float = 1.0  # by how much the rows overstate what they know
     causal: bool = False  # whether the columns are free of the values that they predict
+    held: float | None = None  # a log determinant that stands in for the filter's own
     # Kept only for data that are one piece, and shared by states that differ in their noise.
     linear: list[Linear] = field(default_factory=list, repr=False)
 
     def with_noise(self, noise: Noise) -> Self:
-        return replace(self, noise=noise, errors=noise.errors(self.grid, self.frame.start))
+        return replace(self, noise=noise, held=None)
 
     def with_grid(self, grid: Grid) -> Self:
         path = self.grid.interpolate(self.path, self.joined(lambda p: (p.rate,))[0], grid)
         path = np.clip(path, self.frame.low, self.frame.high)
-        return replace(self, grid=grid, path=path, linear=[]).with_noise(self.noise)
+        return replace(self, grid=grid, path=path, held=None, linear=[])
 
     def _linearised(self, nodes: slice) -> Linear:
         grid, path = self.grid, self.path[nodes]
@@ -93,9 +93,10 @@ class PathState:
         return steps, gap, rate
 
     def _pass(self, nodes: slice, linear: Linear) -> Pass:
-        white, loading, memory, *rest = self.errors
-        kalman = Filter(linear[0], Errors(white[nodes], loading[nodes], memory[nodes], *rest))
-        found = Pass(nodes, *linear, self.grid.y[nodes] - self.path[nodes], kalman, linear[0])
+        grid = self.grid
+        kalman = Filter(linear[0], self.noise.errors(grid, nodes, self.frame.start))
+        residual = grid.on_nodes(grid.series.y[grid.rows_in(nodes)], nodes) - self.path[nodes]
+        found = Pass(nodes, *linear, residual, kalman, linear[0])
         return replace(found, regressors=self._foreseen(found)) if self.causal else found
 
     def _foreseen(self, piece: Pass) -> Steps:
@@ -148,10 +149,18 @@ class PathState:
     def count(self) -> int:
         return int(self.grid.series.spare.sum())
 
+    @property
+    def log_jacobian(self) -> float:
+        return sum(self.each(lambda piece: piece.filter.log_jacobian))
+
     def unseen(self, piece: Pass) -> float:
         """The χ² of doubt that leaves no residual. Without it, β would learn that doubt away."""
-        slack = self.noise.floor**2 + self.grid.plateau[piece.nodes]
-        return float(np.vdot(piece.filter.gains.root**2, slack))
+        grid, precision = self.grid, piece.filter.gains.root**2
+        total = (precision @ self.noise.floor**2).sum()
+        if grid.series.resolution.any():
+            plateau = grid.on_nodes(grid.series.plateau[grid.rows_in(piece.nodes)], piece.nodes)
+            total += np.nansum(precision * plateau)
+        return float(total)
 
     def rows(self, columns: Ints | None = None) -> Rows:
         flow = self.frame.flow
@@ -172,7 +181,10 @@ class PathState:
         factor[:, -1] += factor[:, :-1] @ self.weights[chosen]
         known, tau = self.grid.series.any_known, self.dispersion
         count, scale = self.count / tau, self.frame.scale[chosen]
-        return Rows(factor / np.sqrt(tau), count, chosen, scale, known, sum(jacobians) / tau)
+        jacobian = sum(jacobians)
+        if self.held is not None and jacobian > -np.inf:
+            jacobian = self.held
+        return Rows(factor / np.sqrt(tau), count, chosen, scale, known, jacobian / tau)
 
     def _searched(self) -> Ints:
         def steps() -> tuple[Floats, Floats, Floats]:
