@@ -42,7 +42,7 @@ def peak_gigabytes():
 def main(small: bool, out: Path) -> None:
     field = lazy_field(60 if small else 1000)
     for workers in (1,) if small else (2, 1):
-        options = {"host": "127.0.0.1", "dashboard_address": None, "processes": not small}
+        options = {"host": "127.0.0.1", "dashboard_address": None}
         cluster = LocalCluster(n_workers=workers, threads_per_worker=1, **options)
         with cluster, Client(cluster) as client:
             start = time.perf_counter()
