@@ -11,7 +11,7 @@ from bayesdisc.terms.expression import Expr
 
 
 def flow_basis(system: System) -> Floats | None:
-    """(candidates, flows), or None without sums. A flow is one term in as few equations as can be."""
+    """(candidates, flows), or None without sums. A flow is one term in the fewest equations."""
     if not system.sums:
         return None
     holders: dict[Expr, list[int]] = {}

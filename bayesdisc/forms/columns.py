@@ -19,7 +19,7 @@ def term_columns(
 ) -> Floats:
     """(terms, points). A value is NaN only where a variable of its term is NaN (empty)."""
     columns = evaluate([term.expr for term in terms], values)
-    for j in np.flatnonzero(~(np.abs(columns) < _LARGEST).all(1)):
+    for j in np.flatnonzero(~(np.abs(columns) < _LARGEST).all(1)).tolist():
         used = sorted(ex.variables(terms[j].expr))
         bad = ~(np.abs(columns[j]) < _LARGEST)
         for variable in used:

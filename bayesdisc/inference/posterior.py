@@ -69,8 +69,8 @@ def from_mixture(
             own = layout.expand(model.draw(2000, sign[model.places], rng)[0], model.places)
             means[i], sds[i] = own.mean(0), own.std(0)
     rivals = list(map(Rival, probability[:RIVALS], means, sds))
-    beta = beta.reshape(chains, -1, 1)
-    return Posterior(weights, beta, marginals, rivals, precisions(regression, alpha), log_evidence)
+    alpha = precisions(regression, alpha)
+    return Posterior(weights, beta.reshape(chains, -1, 1), marginals, rivals, alpha, log_evidence)
 
 
 def precisions(regression: Regression, alpha: Floats) -> Floats:

@@ -50,7 +50,7 @@ class Explorer:
         width = len(self._degree)
         for keep, enter in np.random.default_rng(0).random((kicks, 2, width)):
             best = self._mask(ranked(found)[0])
-            climb(best & (keep > min(0.35, 4 / max(best.sum(), 1))) | (enter * width < 3))
+            climb(best & (keep > min(0.35, 4 / max(int(best.sum()), 1))) | (enter * width < 3))
         return found
 
     def _thinned(self) -> Iterator[Mask]:
@@ -110,7 +110,7 @@ def ranked(scores: dict[Model, float]) -> list[Model]:
 
 
 def least_squares(rows: Rows, prior: Prior) -> tuple[Floats, float]:
-    """The weights of the model that has every column of `rows`, and its score in the data's units."""
+    """The weights of the model with every column of `rows`, and its score in the data's units."""
     size = len(rows.columns)
     factor = triangle(np.vstack([rows.scaled, np.zeros((1, size + 1))]))
     if size > rows.largest_model or not np.all(np.abs(factor.diagonal()[:size]) > 0):

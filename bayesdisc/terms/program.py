@@ -156,7 +156,7 @@ def _run(program: Program, values: Floats, registers: Floats, out: Floats) -> No
 
 def run(program: Program, values: Floats) -> Floats:
     """(arguments, points) -> (expressions, points). Where undefined, a value is not finite."""
-    values = np.require(values, float, "CW")
+    values = np.require(values, float, ["C", "W"])
     out = np.empty((len(program.outputs), values.shape[1]))
     _run(program, values, np.empty((len(values) + len(program.code), BLOCK)), out)
     return out

@@ -11,7 +11,6 @@ from bayesdisc.forms.state_space.ladder import Ladder, Rung, best_of
 from bayesdisc.forms.state_space.noise import EXTRA
 from bayesdisc.forms.state_space.polish import polished
 from bayesdisc.forms.state_space.sample import ROWS, sample_of
-from bayesdisc.forms.state_space.screening import CARRIED
 from bayesdisc.forms.state_space.smoothing import SHORTEST
 from bayesdisc.forms.state_space.start import first_state
 from bayesdisc.forms.state_space.state import PathState
@@ -19,6 +18,7 @@ from bayesdisc.system import System
 
 _SHORT, _FEW = 150, 1500  # steps in a run; values in all
 _BLOATED = 4  # terms in one equation
+_DENSEST = 80  # terms in a dense model
 _DECISIVE = 10.0  # nats
 _ROUGH = 8.0  # the reach below which kicks bias the smoothed path's columns
 
@@ -101,7 +101,7 @@ def _from_plainer(ladder: Ladder, first: PathState, system: System, best: Rung) 
 
 def _from_dense(ladder: Ladder, state: PathState, dense: Mask, best: Rung) -> Rung:
     """Rows about a wrong model flatter it. A dense model favours none of its terms."""
-    if not 0 < dense.sum() < min(state.count / 2, CARRIED):
+    if not 0 < dense.sum() < min(state.count / 2, _DENSEST):
         return best
     for reach in (1.0, 10.0) if ladder.span > 40 else (1.0,):
         state = ladder.fitter.widened(ladder.kicked(state, reach), np.flatnonzero(dense))

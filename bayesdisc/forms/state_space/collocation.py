@@ -153,19 +153,22 @@ def _linearise(
 
         for i in range(d):
             for p in range(points):
-                n = np.uint64(first + p)
-                gap[n, i], rate[n, i] = table[i, 4 * d, p], ends[i, d, p + 1]
+                node = np.uint64(first + p)
+                gap[node, i], rate[node, i] = table[i, 4 * d, p], ends[i, d, p + 1]
             for j in range(d):
                 for p in range(points):
-                    n = np.uint64(first + p)
-                    transition[n, i, j] = table[i, d + j, p]
-                    spread[n, i, j], bend[n, i, j] = table[i, 2 * d + j, p], table[i, 3 * d + j, p]
+                    node = np.uint64(first + p)
+                    transition[node, i, j] = table[i, d + j, p]
+                    spread[node, i, j], bend[node, i, j] = (
+                        table[i, 2 * d + j, p],
+                        table[i, 3 * d + j, p],
+                    )
         for m in range(len(slopes)):
             r = program.outputs[m]
             for p in range(points):
-                n = np.uint64(first + p)
-                level[n, m] = h[p] / 6 * (nodes[r, p] + 4 * middles[r, p] + nodes[r, p + 1])
-                slope[n, m] = h[p] * h[p] / 12 * (nodes[r, p] - nodes[r, p + 1])
+                node = np.uint64(first + p)
+                level[node, m] = h[p] / 6 * (nodes[r, p] + 4 * middles[r, p] + nodes[r, p + 1])
+                slope[node, m] = h[p] * h[p] / 12 * (nodes[r, p] - nodes[r, p + 1])
 
 
 def linearise(

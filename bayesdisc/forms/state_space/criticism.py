@@ -1,4 +1,4 @@
-"""Ask whether terms outside the library, or dropping an assumption, would explain the data better."""
+"""Ask whether terms outside the library, or fewer assumptions, would explain the data better."""
 
 import math
 from dataclasses import replace
@@ -84,7 +84,9 @@ def _is_suspect(rung: Rung, system: System, variables: list[Expr]) -> bool:
 
 def _wider(system: System, variables: list[Expr]) -> System:
     """With no assumptions, and more terms after each equation's own."""
-    probes = monomials(variables, _degree(variables, max(system.degrees.max() + 2, 3)))
+    probes = monomials(
+        variables, _degree(variables, max(int(system.degrees.max(initial=0)) + 2, 3))
+    )
     for v in variables[:6]:
         size = ex.call("abs", v)
         probes += [ex.call("sin", v), ex.call("cos", v), size, ex.multiply(v, size)]

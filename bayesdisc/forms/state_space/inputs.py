@@ -13,7 +13,7 @@ from bayesdisc.forms.state_space.smoothing import smooth
 
 
 def hermite(ends: Floats, slopes: Floats, length: Floats, step: Ints, share: Floats) -> Floats:
-    """The cubic through values and slopes (n, k), a `share` of the way along the step into a row."""
+    """The cubic through values and slopes (n, k), a `share` of the way along each `step`."""
     before, s, h = np.maximum(step - 1, 0), share[:, None], length[step, None]
     rise = ends[step] - ends[before]
     bow = (1 - s) * (h * slopes[before] - rise) - s * (h * slopes[step] - rise)

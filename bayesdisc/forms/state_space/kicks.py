@@ -1,4 +1,4 @@
-"""The process noise, set by its reach: the steps over which it grows as large as measurement noise."""
+"""Process noise, set by its reach: the steps over which it grows as large as measurement noise."""
 
 from dataclasses import replace
 

@@ -13,7 +13,7 @@ _NAMED = 5
 
 def noise_notes(state: PathState, kicked: Mask, table: Table, labels: Floats) -> tuple[str, ...]:
     noise, series = state.noise, state.grid.series
-    measured = np.flatnonzero(series.seen.any(0) & ~np.isin(labels, table.inputs))
+    measured = np.flatnonzero(series.seen.any(0) & ~np.isin(labels, table.inputs)).tolist()
     notes = [f"Measurement noise (sd): {_listed(_size(state, i, labels[i]) for i in measured)}."]
     if series.resolution.any():
         steps = zip(labels, series.resolution, strict=True)
