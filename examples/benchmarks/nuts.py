@@ -1,7 +1,7 @@
 """The health and speed of NUTS, beside the plain hierarchical model under `pm.sample`.
 
-Our time is the whole call of `discover`. PyMC's is its sampling alone, without compilation.
-The effective draws are the smallest bulk ESS of any weight.
+"ESS per second" is the smallest bulk ESS of any weight, over the whole call of `discover` for us,
+and over its sampling alone, without compilation, for PyMC.
 """
 
 import logging
@@ -64,7 +64,9 @@ def health(sampler, problem, terms, seeds):
     for seed in range(seeds):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            began = time.perf_counter()
             result, taken = sampler(*problem(seed), terms, seed)
+            whole = time.perf_counter() - began
         r_hat, ess = az.rhat(result), az.ess(result)
         every = ("weight", "alpha", "beta")
         runs.append(
@@ -72,11 +74,11 @@ def health(sampler, problem, terms, seeds):
                 int(result.sample_stats["diverging"].sum()),
                 max(float(r_hat[name].max()) for name in every),
                 min(float(ess[name].min()) for name in every),
-                taken,
+                whole,
                 float(ess["weight"].min()) / taken,
             )
         )
-    divergences, r_hat, ess, taken, rate = np.transpose(runs)
+    divergences, r_hat, ess, whole, rate = np.transpose(runs)
     return {
         "problem": problem.__name__,
         "terms": terms,
@@ -85,7 +87,7 @@ def health(sampler, problem, terms, seeds):
         "divergences": int(divergences.max()),
         "R-hat": r_hat.max(),
         "ESS": ess.min(),
-        "seconds": np.median(taken),
+        "whole call": np.median(whole),
         "ESS per second": np.median(rate),
     }
 
