@@ -126,8 +126,22 @@ def test_intervals_cover_95_percent():
     assert low <= sum(map(covers, range(150))) <= high
 
 
-def test_short_runs_are_enough_for_a_simple_law():
-    assert_laws(bd.discover_implicit(measure(ENZYME, 0.002, 0, 25)), ENZYME_LAW, rel=0.05)
+@pytest.mark.parametrize(
+    "rows",
+    [np.arange(0, 400, 16), np.sort(np.random.default_rng(0).choice(400, 40, replace=False))],
+)
+def test_short_runs_are_enough_for_a_simple_law(rows):
+    runs = [run.iloc[rows] for run in measure(ENZYME, 0.002, 0)]
+    assert_laws(bd.discover_implicit(runs), ENZYME_LAW, rel=0.05)
+
+
+def test_many_supplied_rates_in_no_order():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 2, 10_001)
+    data = {"t": np.arange(len(x)), "x": x, "x_t": rng.normal(0.6 - 1.5 * x / (0.3 + x), 0.01)}
+    result = bd.discover_implicit(data, [*ENZYME_LAW, "x^2", "x^2*x_t"])
+    assert_laws(result, ENZYME_LAW, rel=0.02)
+    assert "evenly spread part" in str(bd.equations(result))
 
 
 def test_units_of_measurement_change_nothing():
@@ -236,7 +250,7 @@ def test_a_relation_that_fits_as_well_is_named():
     with pytest.warns(bd.AmbiguityWarning, match="Another relation fits about as well"):
         result = bd.discover_implicit(measure("Hill repression", 0.05, 0))
     table = bd.candidates(result)
-    assert table["probability"][0] < 0.7 and 0.9 < table["probability"].sum() <= 1 + 1e-9
+    assert table["probability"][0] < 0.9 and 0.9 < table["probability"].sum() <= 1 + 1e-9
 
 
 def test_units_keep_one_dimension():

@@ -63,7 +63,10 @@ def _dissipate(laws: dict[str, Law], terms: Sequence[Term]) -> bool:
             parts.append(evaluate([ex.partial(term.expr, state) for term in terms], points) * rate)
     if not np.isfinite(parts).all():
         return False
-    return singular(sum(parts).T, np.hstack(parts).T, np.ones(len(terms), bool))[0] > _DRIFT**2
+    return (
+        singular(np.sum(parts, axis=0).T, np.hstack(parts).T, np.ones(len(terms), bool))[0]
+        > _DRIFT**2
+    )
 
 
 def is_union(problem: Problem, law: Law) -> bool:

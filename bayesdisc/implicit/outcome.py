@@ -31,35 +31,30 @@ class Outcome:
 def by_evidence(problem: Problem) -> Outcome:
     findings, tried = find_laws(problem)
     laws = sorted([*findings.laws.values(), *findings.further], key=_merit, reverse=True)
-    pairs = [(law, verdict_on(law)) for law in laws]
-    good = [pair for pair in pairs if pair[0].ranking.close]
+    good = [law for law in laws if law.ranking.close]
     # A library without time derivatives does not claim that every state has a law.
-    bad = [p for p in pairs if not p[0].ranking.close and (not good or "t" in p[0].leader.axes)]
-    near = [p for p in bad if p[0].ranking.plausible]
-    shown = good + (near or bad[: problem.library is not None and not good])
-    lacking = [law.leader.name for law, _ in bad]
+    bad = [law for law in laws if not law.ranking.close and (not good or "t" in law.leader.axes)]
+    near = [law for law in bad if law.ranking.plausible]
+    if problem.library is not None and not good + near:
+        near = bad[:1]
+    shown, lacking = good + near, [law.leader.name for law in bad]
     if problem.library is None:
-        lacking = [s for s in problem.states if s in lacking or s not in findings.laws]
-    misfits: tuple[str, ...] = ()
-    if lacking or not good:
-        subject = f" for {', '.join(lacking)}" if good else ""
-        text = (
-            f"Nothing found{subject}: no relation {_limit(problem, tried)} fits within the noise."
+        lacking += [state for state in problem.states if state not in findings.laws]
+    subject = f" for {', '.join(lacking)}" if good else ""
+    misfit = f"Nothing found{subject}: no relation {_limit(problem, tried)} fits within the noise."
+    if near:
+        misfit += (
+            f" The closest is shown, but it leaves {max(law.ranking.excess for law in near):,.1f} "
+            "times the variance of white noise: the library may lack a term, or the noise may be "
+            "correlated."
         )
-        if len(shown) > len(good):
-            excess = max(law.ranking.excess for law, _ in shown[len(good) :])
-            text += (
-                f" The closest is shown, but it leaves {excess:,.1f} times the variance of white "
-                "noise: the library may lack a term, or the noise may be correlated."
-            )
-        misfits = (text,)
     drivers = {id(law) for law in findings.laws.values() if "t" in law.leader.axes}
     return Outcome(
-        problem.form_for(shown[0][0].terms if shown else ()),
-        [verdict for _, verdict in shown],
-        [i for i, (law, _) in enumerate(shown) if id(law) in drivers],
-        bad[0][1].listed if bad and not shown else [],
-        misfits,
+        problem.form_for(shown[0].terms if shown else ()),
+        list(map(verdict_on, shown)),
+        [i for i, law in enumerate(shown) if id(law) in drivers],
+        verdict_on(bad[0]).listed if bad and not shown else [],
+        (misfit,) if lacking or not good else (),
         _notes(problem, tried),
     )
 

@@ -24,9 +24,10 @@ SMALL_ERROR_BAR = 1e-4  # the paper's: at this, a law is found
 
 class _Result(NamedTuple):
     listed: Listed
-    columns: Floats  # (rows, places + 1): the other terms, and the pivot with its sign changed
-    places: Ints
-    model: Gaussian
+    columns: Floats  # (rows, terms)
+    places: Ints  # (terms,): of the columns, in the library
+    order: Ints  # (terms,): the other columns, and then the pivot's
+    model: Gaussian  # over the others
 
 
 def by_error_bar(problem: Problem, threshold: float) -> tuple[list[Verdict], list[Hunt]]:
@@ -50,36 +51,39 @@ def by_error_bar(problem: Problem, threshold: float) -> tuple[list[Verdict], lis
 
 def _table(problem: Problem, hunt: Hunt, threshold: float, gone: list[Expr]) -> Verdict | None:
     """Every pivot's relation, among the terms that lack the leaders of earlier laws."""
+
+    def allowed(expr: Expr) -> bool:
+        return algebra.lacks(expr, gone)
+
     results = []
     for group in hunt.groups:
-        places = hunt.distinct(
-            np.array([j for j in group if algebra.lacks(hunt.terms[j].expr, gone)], int)
-        )
-        columns = (
-            _columns(hunt, lambda expr: algebra.lacks(expr, gone), places)
-            if len(places) > 1
-            else None
-        )
-        if columns is not None:
+        places = hunt.distinct(group[[allowed(hunt.terms[j].expr) for j in group]])
+        if len(places) > 1 and (columns := _columns(hunt, allowed, places)) is not None:
             results += _from_each_pivot(problem, hunt, places, columns, threshold)
+    if not results:
+        return None
     results.sort(key=lambda result: result.listed.error_bar)
     listed: dict[frozenset[Expr], Listed] = {}
     for row in (result.listed for result in results):
         key = frozenset(ex.split_number(expr)[1] for expr in row.exprs)
         first = listed.get(key)
         listed[key] = first._replace(pivots=first.pivots + row.pivots) if first else row
-    if not results:
-        return None
 
-    row, columns, places, model = results[0]
-    terms = tuple(hunt.terms[j] for j in places)
+    row, columns, places, order, model = results[0]
+    terms = tuple(hunt.terms[j] for j in places[order[:-1]])
     if row.terms != tuple(terms[j] for j in model.places):  # a common factor was divided out
-        columns, places = columns[:, np.append(model.places, -1)], places[model.places]
-        terms, model = row.terms, replace(model, places=np.arange(len(places)))
-    sizes = np.linalg.norm(columns, axis=0)
-    rows = regression_rows(columns, len(columns), sizes[:-1], sizes[-1])
+        order, terms = order[np.append(model.places, -1)], row.terms
+        model = replace(model, places=np.arange(len(terms)))
+    matrix = _as_regression(columns, order)
+    sizes = np.linalg.norm(matrix, axis=0)
+    rows = regression_rows(matrix, len(matrix), sizes[:-1], sizes[-1])
     leader = hunt.leader(row.exprs, max(map(algebra.time_order, row.exprs)))
-    return Verdict(list(listed.values()), terms, rows, columns, [model], np.ones(1), leader)
+    return Verdict(list(listed.values()), terms, rows, matrix, [model], np.ones(1), leader)
+
+
+def _as_regression(columns: Floats, order: Ints) -> Floats:
+    """(2.14): the other terms, and minus the pivot."""
+    return np.column_stack([columns[:, order[:-1]], -columns[:, order[-1]]])
 
 
 def _columns(hunt: Hunt, allowed: Callable[[Expr], bool], places: Ints) -> Floats | None:
@@ -100,10 +104,8 @@ def _from_each_pivot(
     factor, sizes, results = triangle(columns), np.linalg.norm(columns, axis=0), []
     for pivot in range(len(places)):
         order = np.append(np.delete(np.arange(len(places)), pivot), pivot)
-        signs = np.where(order == pivot, -1.0, 1.0)
-        rows = regression_rows(
-            factor[:, order] * signs, len(columns), sizes[order[:-1]], sizes[pivot]
-        )
+        matrix = _as_regression(factor, order)
+        rows = regression_rows(matrix, len(columns), sizes[order[:-1]], sizes[pivot])
         model = threshold_regression(rows, threshold).posterior
         hunt.tick()
         terms = [hunt.terms[j] for j in places[[pivot, *order[model.places]]]]
@@ -112,5 +114,5 @@ def _from_each_pivot(
             sd = np.linalg.norm(model.root, axis=1)
             row = Listed(first, tuple(rest), model.mean, sd, np.nan, (terms[0].label,))
             if any(v.name in hunt.states for expr in row.exprs for v in ex.variables(expr)):
-                results.append(_Result(row, columns[:, order] * signs, places[order[:-1]], model))
+                results.append(_Result(row, columns, places, order, model))
     return results

@@ -21,6 +21,7 @@ _DIVISOR = 0.4  # the share of its cost that a term pays if it divides another
 # Nats, and more per row, for a rate that is infinite among the data: a path is free to jump there.
 _POLE, _POLE_PER_ROW = 6.0, 0.05
 _REAL = 1e3  # a tiny term can mend a simulation's error, but only a real one divides χ² by this
+_SLACK = 1e-3  # nats per row that a term can gain from χ² being only of first order in the noise
 _TRUST = 30.0  # the measured noise level counts as so many rows
 _SYSTEMATIC = 16.0  # errors that are not noise inform like so many rows, however many there are
 
@@ -81,6 +82,7 @@ def score(source: Source, choices: Choices, scatter: Scatter, relation: Relation
     if not trusted and relation.chi2 * share**2 < source.count * NEAR**2:
         tiny = np.count_nonzero(np.abs(relation.weights) < 5 * NEAR)
         fit -= 0.5 * scatter.rows * np.log(_REAL) * tiny
+    fit -= _SLACK * scatter.rows * size
     return float(fit + occam - pole - choices.cost_of(relation.places))
 
 

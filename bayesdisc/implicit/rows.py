@@ -26,6 +26,8 @@ FEWEST_ROWS = 6
 _PROBED = 1000  # rows of pure noise, over all its draws
 _CLEAN = 3e-5  # noise below this share of the spread is the error of a computation
 _SAMPLES = 100
+_MOST_SAMPLES = 10_000  # as rows: with more, errors in the noise model outweigh chance
+_THINNED = "The record is large, so only an evenly spread part of it was used."
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 
 
@@ -129,7 +131,7 @@ class Survey(NamedTuple):
         if windows.idle_runs:
             notes.append(f"Left out {len(windows.idle_runs):,} run(s) too short for a window.")
         if windows.unread:
-            notes.append("The record is large, so only an evenly spread part of it was used.")
+            notes.append(_THINNED)
         return cls(spread, Quality(share, not clean, clean), samples, tuple(notes))
 
 
@@ -183,22 +185,25 @@ def sample_rows(table: Table, terms: Sequence[Term], axes: Sequence[str]) -> Ser
     variables = sorted(frozenset().union(*(ex.variables(term.expr) for term in terms)) - {ex.TIME})
     values = {ex.TIME: table.t} | {variable: _measured(table, variable) for variable in variables}
     used = [variable for variable in variables if variable.name not in axes]
-    columns = term_columns(terms, values, table.place).T
-    complete = ~np.isnan(columns).any(1)
-    if complete.sum() < FEWEST_ROWS:
+    complete = np.flatnonzero(~np.isnan(sum(values.values())))
+    if len(complete) < FEWEST_ROWS:
         raise InputError(
             f"Expected at least {FEWEST_ROWS} samples with all of "
-            f"{', '.join(v.label for v in used)}, but there are {complete.sum()}. Add samples."
+            f"{', '.join(v.label for v in used)}, but there are {len(complete)}. Add samples."
         )
-    values = {variable: column[complete] for variable, column in values.items()}
+    rows = complete[:: -(-len(complete) // _MOST_SAMPLES)]
+    values = {variable: column[rows] for variable, column in values.items()}
+    columns = np.ascontiguousarray(term_columns(terms, values, lambda i: table.place(rows[i])).T)
     spread = np.array([values[v].std() or np.abs(values[v]).max() or 1.0 for v in used])
-    noise = np.column_stack([_noise(table, v, values, complete) for v in used])
+    noise = np.column_stack([_noise(table, v, values, rows) for v in used])
     noise = np.hypot(noise, FINEST * spread)
     slopes = evaluate([ex.partial(term.expr, v) for term in terms for v in used], values)
     slopes = np.nan_to_num(slopes, posinf=0, neginf=0).reshape(len(terms), len(used), -1)
-    columns = np.ascontiguousarray(columns[complete])
-    share, lacking = float((np.median(noise, axis=0) / spread).max()), np.count_nonzero(~complete)
-    note = f"Left out {lacking:,} sample(s) that lack a value, or the neighbours for a difference."
+    share, notes = float((np.median(noise, axis=0) / spread).max()), []
+    if lacking := len(table.t) - len(complete):
+        notes.append(f"Left out {lacking:,} sample(s) that lack a value or a central difference.")
+    if len(rows) < len(complete):
+        notes.append(_THINNED)
     return SeriesRows(
         columns,
         np.ascontiguousarray(slopes.transpose(0, 2, 1) * noise),
@@ -207,7 +212,7 @@ def sample_rows(table: Table, terms: Sequence[Term], axes: Sequence[str]) -> Ser
         np.linalg.norm(columns, axis=0),
         Quality(share, trusted=False, clean=share < _CLEAN),
         dict(zip(used, _some(np.array([values[v] for v in used])), strict=True)),
-        (note,) if lacking else (),
+        tuple(notes),
     )
 
 
@@ -217,10 +222,10 @@ def _measured(table: Table, variable: Expr) -> Floats:
     return central_difference(table.t, table.run, table.columns[variable.name], len(variable.axes))
 
 
-def _noise(table: Table, variable: Expr, values: dict[Expr, Floats], complete: Floats) -> Floats:
+def _noise(table: Table, variable: Expr, values: dict[Expr, Floats], rows: Ints) -> Floats:
     """(samples,): the sd that was given, or else that of high differences between samples."""
     if variable.label in table.noise:
-        return table.noise[variable.label][complete]
+        return table.noise[variable.label][rows]
     column = values[variable]
     squares = noise_squares(column, np.arange(len(column), dtype=float), 0)
     return np.full(len(column), np.sqrt(np.nanmedian(squares) / _MEDIAN_SQUARE))

@@ -1,95 +1,103 @@
 """Short runs on a finer grid. A window needs several points, so they would give too few rows."""
 
 from dataclasses import replace
-from itertools import compress, pairwise
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+from scipy.interpolate import make_interp_spline, make_lsq_spline
 
-from bayesdisc.arrays import Floats
+from bayesdisc.arrays import Floats, Ints
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.forms.differences import distinct
 from bayesdisc.forms.weak.spectrum import noise_squares
 
-SHORT = 60  # distinct times in the median run
+_SHORT = 60  # distinct times in the median run
 _FINER, _DEGREE = 4, 5
-_FEWEST_WINDOWS, _NEEDED = 8, 12  # and the samples that give so many
 _FEWEST = 7  # values of each column: a run with fewer gets no window
+_FEWEST_WINDOWS, _NEEDED = 8, 12  # and the samples that give so many
 
 
-def is_short(table: Table) -> bool:
-    return bool(np.median(_times_per_run(table)) < SHORT)
+class _Samples(NamedTuple):
+    """One column of one run, with replicates averaged."""
+
+    t: Floats
+    values: Floats
+    variance: Floats  # relative, unless the user gave it
+
+    @classmethod
+    def of(cls, table: Table, name: str, rows: slice) -> "_Samples":
+        column = table.columns[name][rows]
+        present = ~np.isnan(column)
+        t, group = np.unique(table.t[rows][present], return_inverse=True)
+        sd = table.noise[name][rows][present] if name in table.noise else np.ones(len(group))
+        total = np.bincount(group, sd**-2)
+        return cls(t, np.bincount(group, column[present] / sd**2) / total, 1 / total)
+
+    def on(self, grid: Floats) -> tuple[Floats, Floats]:
+        """Values and variances. Interpolation keeps the slow part of the noise as it is.
+
+        That is all that windows see. So the new values count as independent, each with a variance
+        that grows with the points per sample.
+        """
+        if len(grid) == 1:
+            return np.full(1, np.nan), np.ones(1)
+        spread = np.interp(grid, self.t, self.variance * np.gradient(self.t))
+        steps = np.log(np.diff(self.t))
+        if np.abs(np.diff(steps)).max() < np.log(1.5):
+            return make_interp_spline(self.t, self.values, _DEGREE)(grid), spread / np.gradient(
+                grid
+            )
+        # Through ragged times a spline swings wide. This one is stiffer, with the rest put back.
+        knots = np.pad(self.t[[0, *range(4, len(self.t) - 4, 3), -1]], _DEGREE, "edge")
+        curve = make_lsq_spline(self.t, self.values, knots, _DEGREE, self.variance**-0.5)
+        rest = np.interp(grid, self.t, self.values - curve(self.t))
+        return curve(grid) + rest, spread / np.gradient(grid)
 
 
-def _times_per_run(table: Table) -> Floats:
+def _times_per_run(table: Table) -> Ints:
     return np.bincount(table.run[distinct(table.t, table.run, table.t)[0]])
 
 
-def refined(table: Table, names: list[str]) -> tuple[Table, int]:
-    """These columns interpolated, and the number of windows that their samples can inform.
+def is_short(table: Table) -> bool:
+    return bool(np.median(_times_per_run(table)) < _SHORT)
 
-    Interpolation keeps the slow part of the noise as it is, and that is all that windows see. So
-    the new values count as independent, each with a variance that grows with the points per sample.
-    """
+
+def refined(table: Table, names: list[str]) -> tuple[Table, int]:
+    """These columns interpolated, and the number of windows that their samples can inform."""
     runs = [
-        {name: _samples(table, name, slice(*ends)) for name in names}
+        [_Samples.of(table, name, slice(*ends)) for name in names]
         for ends in pairwise(table.bounds)
     ]
-    usable = [all(len(t) >= _FEWEST for t, _, _ in run.values()) for run in runs]
-    counts = [min(len(t) for t, _, _ in run.values()) for run in compress(runs, usable)]
-    windows = sum(int(0.8 * count) - 1 for count in counts)
+    grids = list(map(_grid, runs))
+    windows = sum(int(0.8 * (len(grid) // _FINER)) - 1 for grid in grids if len(grid) > 1)
     if windows < _FEWEST_WINDOWS:
         raise InputError(
             f"Expected at least {_NEEDED} samples of {', '.join(names)} in one run, or several "
             f"runs of {_FEWEST} or more, but the longest has {_times_per_run(table).max()}. Add "
             "samples, supply the derivatives as columns, or use `discover`."
         )
-    level = {
-        name: 1.0 if name in table.noise else _level([r[name] for r in compress(runs, usable)])
-        for name in names
-    }
-    times = []
-    columns: dict[str, list[Floats]] = {name: [] for name in names}
-    noise: dict[str, list[Floats]] = {name: [] for name in names}
-    for run, enough, first in zip(runs, usable, table.bounds, strict=False):
-        grid = table.t[first : first + 1]
-        if enough:
-            count = min(len(t) for t, _, _ in run.values())
-            start, end = (
-                max(t[0] for t, _, _ in run.values()),
-                min(t[-1] for t, _, _ in run.values()),
-            )
-            grid = np.linspace(start, end, _FINER * count + 1) if start < end else grid
-        times.append(grid)
-        for name, (t, values, variance) in run.items():
-            if len(grid) == 1:
-                columns[name].append(np.full(1, np.nan))
-                noise[name].append(np.ones(1))
-                continue
-            columns[name].append(make_interp_spline(t, values, _DEGREE)(grid))
-            density = np.interp(grid, t, variance * np.gradient(t)) / (grid[1] - grid[0])
-            noise[name].append(np.sqrt(level[name] * density))
-    return replace(
-        table,
-        t=np.concatenate(times),
-        bounds=np.cumsum([0, *map(len, times)]),
-        columns={name: np.concatenate(parts) for name, parts in columns.items()},
-        noise={name: np.concatenate(parts) for name, parts in noise.items()},
-    ), windows
+    columns, noise = {}, {}
+    for name, own in zip(names, zip(*runs, strict=True), strict=True):
+        columns[name], variance = np.hstack(list(map(_Samples.on, own, grids)))
+        level = 1.0 if name in table.noise else _level([s for s in own if len(s.t) >= _FEWEST])
+        noise[name] = np.sqrt(level * variance)
+    t, bounds = np.concatenate(grids), np.cumsum([0, *map(len, grids)])
+    return replace(table, t=t, bounds=bounds, columns=columns, noise=noise), windows
 
 
-def _samples(table: Table, name: str, rows: slice) -> tuple[Floats, Floats, Floats]:
-    """The times of a run's values, the means of their replicates, and the relative variances."""
-    present = ~np.isnan(table.columns[name][rows])
-    t, group = np.unique(table.t[rows][present], return_inverse=True)
-    precision = table.noise[name][rows][present] ** -2.0 if name in table.noise else 1.0 + 0 * group
-    total = np.bincount(group, precision)
-    return t, np.bincount(group, precision * table.columns[name][rows][present]) / total, 1 / total
+def _grid(run: list[_Samples]) -> Floats:
+    """Finer times over the span that all columns share; just one if the run is of no use."""
+    count = min(len(samples.t) for samples in run)
+    if count < _FEWEST:
+        return np.zeros(1)
+    start, end = max(samples.t[0] for samples in run), min(samples.t[-1] for samples in run)
+    return np.linspace(start, end, _FINER * count + 1) if start < end else np.zeros(1)
 
 
-def _level(runs: list[tuple[Floats, Floats, Floats]]) -> float:
+def _level(runs: list[_Samples]) -> float:
     """An upper bound on the noise's variance, as so few samples also differ by signal."""
     squares = [noise_squares(values, t, 0) / variance for t, values, variance in runs]
-    size = max(np.abs(values).max() for _, values, _ in runs)
+    size = max(np.abs(samples.values).max() for samples in runs)
     return max(float(np.nanmean(np.concatenate(squares))), (1e-9 * size) ** 2)
