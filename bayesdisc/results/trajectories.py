@@ -37,7 +37,7 @@ def trajectories(
             "steps": len(solution.grid) - 1,
             "accurate_until": solution.accurate_until,
             "calibrated_until": solution.calibrated_until,
-            "scale": solution.scale,
+            **({} if space else {"scale": solution.scale}),
             "entropy": str(solution.entropy),  # netCDF holds no integer this large
             "cautions": "\n".join(cautions),
         },

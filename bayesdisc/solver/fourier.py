@@ -4,6 +4,7 @@ A state's own linear terms give each mode a rate ℓ. The damping in ℓ goes in
 dispersion turns the frame in which the mode is kept, so that it does not limit the step.
 """
 
+import threading
 from collections.abc import Callable
 from functools import cached_property
 
@@ -108,7 +109,7 @@ class Spectral(Basis):
             for v in self.used
             if v not in (ex.TIME, *self.positions, *dynamics.parameters)
         }
-        self.latest: tuple[Floats | None, Floats, Floats] = (None, np.empty(0), np.empty(0))
+        self.latest = threading.local()
 
     def _split(
         self, total: Expr, wanted: Callable[[Expr], bool]
@@ -165,10 +166,10 @@ class Spectral(Basis):
     def _linear_part(self, parameters: Floats) -> tuple[Floats, Floats]:
         """The rates that the prior leaves over, and the frequencies of the turning frame."""
         latest = self.latest  # a run passes one array at every step
-        if latest[0] is not parameters:
+        if getattr(latest, "parameters", None) is not parameters:
             rates = self._rates(parameters)
-            latest = self.latest = parameters, rates.real + self.damping, rates.imag
-        return latest[1:]
+            latest.parameters, latest.parts = parameters, (rates.real + self.damping, rates.imag)
+        return latest.parts
 
     def slope(self, time: float, components: Floats, parameters: Floats) -> Floats:
         modes, lanes = self.modes, components.shape[1]
