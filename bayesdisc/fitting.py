@@ -8,7 +8,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.forms.base import Form, S, Settled, State
 from bayesdisc.forms.fixed import FixedRows
-from bayesdisc.inference.prior import REQUIRED, Prior, term_prior
+from bayesdisc.inference.prior import REQUIRED, RESERVE, Prior, term_prior
 from bayesdisc.inference.regression import Layout, Regression
 from bayesdisc.inference.rows import Rows
 from bayesdisc.inference.search import KICKS, Explorer, Model, least_squares, ranked
@@ -49,6 +49,7 @@ class Search:
         self._prior.cost[system.own_terms] = 0.0  # even odds: growth, decay and damping abound
         self._prior.sign[list(system.signs)] = list(system.signs.values())
         self._prior.cost[list(system.required)] = REQUIRED
+        self._reserve = RESERVE if system.states and len(system.scope.axes) == 1 else 0.0
         self._confirmed: dict[int, tuple[State, Regression]] = {}  # searches that still hold
 
     def about(self, system: System) -> "Search":
@@ -172,4 +173,6 @@ class Search:
                 return matrix
             return np.column_stack([matrix[:, :-1] @ basis, matrix[:, -1]])
 
-        return replace(found, best=self._places(found.rows, state), unreduced=unreduced)
+        best = self._places(found.rows, state)
+        prior = replace(found.prior, cost=found.prior.cost + self._reserve)
+        return replace(found, prior=prior, best=best, unreduced=unreduced)

@@ -91,7 +91,7 @@ def _outliers(found: _Residuals, variance: Floats) -> tuple[Mask, float]:
         lone = np.convolve(three, np.ones(3), "same") == 0
         for _ in range(4):
             odd &= lone
-            inflation = max((z2 / found.say) @ odd / max(int(odd.sum()), 1), _NARROWEST)
+            inflation = max(float((z2 / found.say) @ odd / max(int(odd.sum()), 1)), _NARROWEST)
             wider = 1 + (inflation - 1) * found.say
             odds = np.log(max(odd.mean(), 1e-9)) + 0.5 * (z2 - z2 / wider - np.log(wider))
             odd = (odds > 0) & lone
