@@ -20,7 +20,7 @@ def distinct(t: Floats, run: Ints, values: Floats) -> tuple[Ints, Floats]:
 
 
 def central_difference(t: Floats, run: Ints, values: Floats, order: int) -> Floats:
-    """The derivative by the paper's five-point rule (wider above order 4); NaN near a run's ends."""
+    """By the paper's five-point rule (wider above order 4); NaN near a run's ends."""
     half = max(2, (order + 1) // 2)
     rows, means = distinct(t, run, values)
     derivative = np.full(len(t), np.nan)

@@ -98,7 +98,7 @@ def _solve(work: Floats, order: Ints, right: Floats) -> None:
 
 @kernel
 def scan(land: Landscape, size: int) -> Floats:
-    """Scores (size + 1, columns + 1): [a, j] drops order[a] and adds j; the last index is "none"."""
+    """Scores (size + 1, columns + 1): [a, j] drops order[a], adds j; the last index is "none"."""
     work, order, last = land.work, land.order, len(land.cost)
     left, overlap = np.zeros(last + 1), np.zeros(last + 1)
     for r in range(size, len(work)):
@@ -171,7 +171,7 @@ def scan(land: Landscape, size: int) -> Floats:
 
 @kernel
 def climb(land: Landscape, size: int, model: Mask) -> tuple[int, float]:
-    """Take the best move until none gains. `model` ends as the summit; returns its size and score."""
+    """Take the best move until none gains. `model` ends as the summit: its size and score."""
     last, reached = len(model), -np.inf
     while True:
         size = go_to(land, size, model)
