@@ -113,7 +113,8 @@ class Search:
         weights = layout.expand(free)
         if not np.isfinite(score):
             return weights, -np.inf, 0.0
-        return weights, score, own.log_fit(weights) - own.log_fit(state.weights)
+        # Only lost digits can make this negative, and then the promise is worth no more.
+        return weights, score, abs(own.log_fit(weights) - own.log_fit(state.weights))
 
     def score(self, state: State) -> float:
         return self._own(state)[1]
@@ -174,5 +175,7 @@ class Search:
             return np.column_stack([matrix[:, :-1] @ basis, matrix[:, -1]])
 
         best = self._places(found.rows, state)
+        if best not in found.met:  # the rows may not bear all its terms
+            best = next(iter(Explorer(found.rows, found.prior).around(best, np.inf, 0)))
         prior = replace(found.prior, cost=found.prior.cost + self._reserve)
         return replace(found, prior=prior, best=best, unreduced=unreduced)

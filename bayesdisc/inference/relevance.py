@@ -27,7 +27,8 @@ def maximise_evidence(rows: Rows, start: Gaussian | None = None) -> Relevance:
     alpha = np.full(len(rows.columns), np.inf)
     beta = 1.0 if rows.known_noise else 10 * rows.count / (target @ target)
     if start is not None:
-        alpha[start.places] = (rows.scale[start.places] / start.mean) ** 2
+        with np.errstate(divide="ignore"):  # a weight of exactly zero starts pruned
+            alpha[start.places] = (rows.scale[start.places] / start.mean) ** 2
         beta = start.beta
     for remaining in range(200 + 50 * len(alpha), -1, -1):
         active = np.flatnonzero(np.isfinite(alpha))

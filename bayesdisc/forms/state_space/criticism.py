@@ -75,8 +75,10 @@ def _degree(variables: list[Expr], highest: int) -> int:
 def _is_suspect(rung: Rung, system: System, variables: list[Expr]) -> bool:
     """Not if a few terms from all the usual ones leave independent noise."""
     state, usual = rung.state, set(monomials(variables, _degree(variables, 3)))
-    if not variables or rung.kicked.any() or state.noise.memory:
-        return bool(variables)
+    if not (variables and system.terms):
+        return False
+    if rung.kicked.any() or state.noise.memory:
+        return True
     lacking = any(usual - {t.expr for t in e.terms} for e in system.equations if e.terms or e.fixed)
     largest = np.bincount(system.owner, state.weights != 0).max()
     return bool((lacking and state.count < _TELLING) or system.signs or system.sums or largest > 3)
