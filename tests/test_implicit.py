@@ -95,6 +95,12 @@ def test_a_saturating_law_is_found_and_forecasts(tmp_path):
         xr.testing.assert_equal(bd.forecast(again, t, {"x": 1.5}, seed=0), paths)
 
 
+def test_a_known_denominator_can_be_given_to_discover():
+    result = bd.discover(measure(ENZYME, 0.005, 0, 501), ["1", "x", "x^2", "x/(0.3+x)"])
+    weights = bd.summary(result).query("selected").set_index("term")["mean"].to_dict()
+    assert weights == pytest.approx({"1": 0.6, "x/(0.3+x)": -1.5}, rel=0.01)
+
+
 def test_a_draw_that_reaches_its_pole_has_diverged():
     """x = sqrt(x0² - 2t) obeys x x_t + 1 = 0, and ends at t = x0² / 2."""
     t = np.linspace(0, 1.5, 200)
