@@ -16,6 +16,10 @@ from bayesdisc.errors import InputError
 
 Space = dict[str, Floats]  # the coordinates along each axis of a field; empty for ordinary states
 
+# A smoothed field is about 4 times less sure at its ends, and the fourth difference triples the
+# jump between them. This is four sd of that, in units of the field's rms error.
+_SEAM = 70
+
 
 def rising_times(t: Any, clock: Clock) -> Floats:
     times = to_times(t, clock)
@@ -135,7 +139,7 @@ def check_periodic(fields: Floats, space: Space, boundary: str | None, doubt: An
             )
         lines = np.moveaxis(fields, position, -1).reshape(len(fields), -1, len(x))
         rough = abs(np.diff(np.concatenate([lines[..., -4:], lines], -1), 4)).max(axis=1)
-        allowed = 5 * rough[:, 4:].max(axis=1) + 1e-3 * np.ptp(lines, axis=(1, 2)) + 30 * doubt
+        allowed = 5 * rough[:, 4:].max(axis=1) + 1e-3 * np.ptp(lines, axis=(1, 2)) + _SEAM * doubt
         if boundary is None and (rough[:, :4].max(axis=1) > allowed).any():
             raise InputError(
                 f"Only periodic boundaries are supported, but the field does not join up smoothly "

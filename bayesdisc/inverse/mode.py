@@ -25,11 +25,12 @@ class Mode:
     root: Floats  # of the covariance
     undetermined: Mask  # (unknowns,): bounded only by the width of a guess's prior
     misfits: tuple[str, ...]
+    clean: bool  # simulated data: what is left is the error of their solver or of ours
 
     @property
     def sound(self) -> bool:
         """Whether it is worth refining."""
-        return not (self.misfits or self.undetermined.any())
+        return not (self.misfits or self.clean or self.undetermined.any())
 
     def draws(self, normals: Floats) -> Floats:
         """(dimensions, count), from standard normals of that shape."""
@@ -91,11 +92,21 @@ def _settle(density: Density, z: Floats) -> Mode:
         if (abs(change) < 0.01).all():
             break
 
-    trust, misfits = _misfit(forward.experiment, best.residuals, density.sd(position), k)
+    experiment = forward.experiment
+    shares = best.residuals * density.sd(position) / experiment.spread[experiment.quantity]
+    trust, misfits = _misfit(experiment, best.residuals, shares, k)
+    clean = bool(abs(shares).max() < CLEAN)
     whole = np.diag(np.append(np.zeros(k), (2 * trust * freedom + NOISE_WIDTH**-2) ** -0.5))
     whole[:k, :k] = _root(np.sqrt(trust) * best.design, priors.curvature(best.z))
     undetermined = np.linalg.norm(whole[:k], axis=1) > 0.2 * WIDTH * priors.size
-    return Mode(replace(density, trust=trust), position, whole, undetermined, misfits)
+    return Mode(
+        replace(density, trust=trust),
+        position,
+        whole,
+        undetermined,
+        () if clean else misfits,
+        clean,
+    )
 
 
 def _root(design: Floats, curvature: Floats) -> Floats:
@@ -104,10 +115,10 @@ def _root(design: Floats, curvature: Floats) -> Floats:
 
 
 def _misfit(
-    experiment: Experiment, residuals: Floats, sd: Floats, unknowns: int
+    experiment: Experiment, residuals: Floats, shares: Floats, unknowns: int
 ) -> tuple[float, tuple[str, ...]]:
     """The share of the observations that count, if the residuals are more than white noise."""
-    faults, trust, shares = [], 1.0, residuals * sd / experiment.spread[experiment.quantity]
+    faults, trust = [], 1.0
     rho, pairs = correlation(experiment, residuals)
     exact = np.std(residuals) < 0.5 and np.isfinite(experiment.known_sd).all()
     if rho * np.sqrt(pairs) > 3.5 and not exact:
@@ -122,8 +133,7 @@ def _misfit(
         faults.append(
             f"{left:.0%} of the variance is unexplained (give `noise` if it is that large)"
         )
-    # Of simulated data, what is left is the error of their solver or of ours.
-    if not faults or abs(shares).max() < CLEAN:
+    if not faults:
         return trust, ()
     widened = f" The intervals are {trust**-0.5:.2g} times wider for it." if trust < 1 else ""
     return trust, (

@@ -106,8 +106,8 @@ def test_what_fourier_modes_cannot_do_is_refused(changes, message):
         bd.solve(**{"equations": {"u_t": "u_xx"}, "start": line(u=np.sin(X)), "t": T} | changes)
 
 
-def noisy(x, t, clean):
-    noise = 0.01 * clean.std() * np.random.default_rng(0).standard_normal(clean.shape)
+def noisy(x, t, clean, seed=0):
+    noise = 0.01 * clean.std() * np.random.default_rng(seed).standard_normal(clean.shape)
     return xr.Dataset({"u": (("t", "x"), clean + noise)}, {"t": t, "x": x})
 
 
@@ -123,6 +123,14 @@ def test_a_discovered_field_is_forecast():
     again = bd.forecast(result, t[:51], line(x, u=clean[0]), draws=8, seed=0)
     assert abs(again["u"].mean("draw") - clean[:51]).max() < 0.01
     assert len(bd.plot_forecast(paths, result).axes) == 4
+
+
+def test_noise_at_the_ends_is_not_taken_for_a_boundary():
+    x, t = np.linspace(-8, 8, 256, endpoint=False), np.arange(50) / 10
+    clean = burgers(x, t)
+    for seed in range(4):
+        result = bd.discover(noisy(x, t, clean, seed), ["u*u_x", "u_xx"], draws=8, seed=0)
+        assert bd.forecast(result, [5], steps=10, draws=2, seed=0)["u"].notnull().all()
 
 
 def test_a_discovered_field_with_open_ends_is_refused():
