@@ -133,6 +133,12 @@ def test_a_state_driven_by_kicks_gives_its_restoring_force_and_their_size():
     assert result["fit"]["process_noise"].item() == pytest.approx(0.36, rel=0.2)
 
 
+@pytest.mark.parametrize("seed", [0, 1, 9])
+def test_a_state_that_decays_between_kicks_is_not_taken_for_noise(seed):
+    x = lfilter([1], [1, -np.exp(-0.1)], np.random.default_rng(seed).standard_normal(1000))
+    assert_finds(bd.discover({"t": np.arange(1000.0), "x": x}, seed=0), {"x_t: x": -0.1})
+
+
 def test_noise_in_an_input_invents_no_terms():
     for seed in range(5):
         data = run(lambda t, x: [2 * np.sin(t) - 0.5 * x], times(20, 0.02), x=1)

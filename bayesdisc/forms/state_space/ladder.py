@@ -22,6 +22,7 @@ from bayesdisc.forms.state_space.state import PathState
 _RATIO = 10**0.5  # of reach, from one rung to the next
 _LOST = 30.0  # nats below the best rung, at which lower ones are not tried
 _GAINING = 5.0  # nats from one rung to the next, above which the same terms may skip a rung
+_BARRED = 1e3  # nats, for noise under which the evidence cannot be trusted
 _MANY_RUNS = 16
 _MEASURABLE = 0.8  # the reach from which measurement noise shows beside process noise
 _Fit = Callable[[PathState], tuple[PathState, float]]
@@ -68,7 +69,9 @@ class Ladder:
         # Slow changes that make up much of a record are its dynamics, not its noise.
         slow = (noise.typical * noise.correlated / state.frame.size**2).max()
         if slow > (0.1 if reach.min() < self.span / 10 else 0.5):
-            cost += 1e3 if state.causal else 4 * EXTRA
+            cost += _BARRED if state.causal else 4 * EXTRA
+        if slow > 0.1 and noise.share.any():  # the path follows such noise, and would set its size
+            cost += _BARRED
         return Rung(state, reach, score - cost)
 
     def scored(self, state: PathState, reach: Floats) -> Rung:
