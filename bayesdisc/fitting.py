@@ -27,7 +27,6 @@ class Fit:
 
     settled: Settled
     regressions: list[Regression]
-    misfits: tuple[str, ...]
 
 
 def fit(data: Any, system: System, form: Form) -> Fit:
@@ -35,7 +34,7 @@ def fit(data: Any, system: System, form: Form) -> Fit:
         search = Search(system, bar)
         settled = form.settle(data, system, search)
         regressions = [search.regression(block) for block in settled.blocks]
-    return Fit(settled, regressions, tuple(settled.misfits))
+    return Fit(settled, regressions)
 
 
 class Search:

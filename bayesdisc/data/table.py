@@ -1,6 +1,6 @@
 """Checked time series, as the rest of the package sees them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -46,6 +46,18 @@ class Table:
     def run(self) -> Ints:
         """(rows,): the number of each row's run."""
         return np.repeat(np.arange(len(self.runs)), np.diff(self.bounds))
+
+    def part(self, rows: Ints | slice, starts: Ints) -> "Table":
+        """These rows, with a run starting at each of these places among them."""
+        t = self.t[rows]
+        return replace(
+            self,
+            t=t,
+            bounds=np.append(starts, len(t)),
+            runs=tuple(self.runs[r] for r in self.run[rows][starts]),
+            columns={name: column[rows] for name, column in self.columns.items()},
+            noise={name: sd[rows] for name, sd in self.noise.items()},
+        )
 
     def place(self, row: int) -> str:
         """A row, as an error message names it."""

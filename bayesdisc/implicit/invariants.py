@@ -76,16 +76,8 @@ def is_union(problem: Problem, law: Law) -> bool:
         return False
     library = (law.terms[j] for j in law.ranking.choices.places)
     lower = tuple(term for term in library if ex.degree(term.expr) < degree)
-    for number, ends in enumerate(pairwise(table.bounds)):
-        rows = slice(*ends)
-        alone = replace(
-            table,
-            t=table.t[rows],
-            bounds=np.array([0, ends[1] - ends[0]]),
-            runs=table.runs[number : number + 1],
-            columns={name: column[rows] for name, column in table.columns.items()},
-            noise={name: sd[rows] for name, sd in table.noise.items()},
-        )
+    for ends in pairwise(table.bounds):
+        alone = table.part(slice(*ends), np.zeros(1, np.intp))
         hunt = replace(problem, data=alone).optional_hunt([lower])
         own = hunt and hunt.best(algebra.time_order(law.leader), lambda _: True, closest=False)
         if not (own and own.ranking.close):

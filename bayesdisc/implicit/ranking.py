@@ -9,14 +9,13 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.implicit.relation import Relation
 from bayesdisc.implicit.rows import FINEST, Source
-from bayesdisc.inference.prior import PARSIMONY, spread
+from bayesdisc.inference.prior import PARSIMONY, REFUND, spread
 
 NEAR = 1e-3  # on clean data, a miss below this may be the simulation's own error
 VAGUE = 0.1  # an error bar too large to settle a doubt
 _FAR = 0.15  # a miss that correlated noise would hardly explain
 _MARGIN = 5.0  # nats by which a later library must win, as it offers more to choose from
 _BLIND, _LOOSE = 0.7, 0.1  # where the bound on the noise is this high, a larger miss is misfit
-_REFUND = PARSIMONY - 1.5  # per term, from the score that chooses to the log probability
 _DIVISOR = 0.4  # the share of its cost that a term pays if it divides another
 # Nats, and more per row, for a rate that is infinite among the data: a path is free to jump there.
 _POLE, _POLE_PER_ROW = 6.0, 0.05
@@ -115,7 +114,7 @@ class Ranking:
 
     @cached_property
     def probability(self) -> Floats:
-        odds = self.scores + _REFUND * np.array([len(r.places) for r in self.relations])
+        odds = self.scores + REFUND * np.array([len(r.places) for r in self.relations])
         odds = np.exp(odds - odds.max())
         return odds / odds.sum()
 

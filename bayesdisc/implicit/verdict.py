@@ -16,7 +16,7 @@ from bayesdisc.inference.mlii import MLII
 from bayesdisc.inference.posterior import RIVALS, Posterior, from_mixture
 from bayesdisc.inference.prior import term_prior
 from bayesdisc.inference.regression import Layout, Method, Regression
-from bayesdisc.inference.relevance import maximise_evidence
+from bayesdisc.inference.relevance import evidence_of
 from bayesdisc.inference.rows import Rows, natural_scale, triangle
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
@@ -66,12 +66,11 @@ class Verdict:
         regression = Regression(self.rows, prior, layout, chosen)
         if not isinstance(method, MLII):
             return method.infer(self._without_multiples(regression), draws, rng)
-        start = replace(best, places=np.arange(len(chosen)))
-        fit = maximise_evidence(self.rows.subset(best.places), start)
-        alpha = np.full(len(degrees), np.inf)
-        alpha[best.places] = fit.alpha
+        fit = evidence_of(self.rows, best)
         shares = self.probability / self.probability.sum()
-        found = from_mixture(regression, self.models, shares, alpha, fit.log_evidence, draws, rng)
+        found = from_mixture(
+            regression, self.models, shares, fit.alpha, fit.log_evidence, draws, rng
+        )
         pairs = zip(found.rivals, self.probability, strict=False)
         return replace(found, rivals=[rival._replace(probability=p) for rival, p in pairs])
 

@@ -7,12 +7,11 @@ from scipy.special import log_ndtr
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.inference.gaussian import Gaussian
-from bayesdisc.inference.prior import PARSIMONY, Prior, log_weight_density
+from bayesdisc.inference.prior import REFUND, Prior, log_weight_density
 from bayesdisc.inference.rows import Rows
 from bayesdisc.inference.search import Explorer, Model, ranked
 
 REACH = 7.0  # nats below the top at which a model stops mattering
-_REFUND = PARSIMONY - 1.5  # per term, from the search's score to roughly the log probability
 _EXPANDED, _PER_MODEL, _MOST = 12, 100, 300
 
 
@@ -42,14 +41,14 @@ def _pool(rows: Rows, prior: Prior, best: Model, met: dict[Model, float]) -> lis
     explorer, expanded = Explorer(rows, prior), {best}
 
     def lenient(scores: dict[Model, float]) -> dict[Model, float]:
-        return {model: score + _REFUND * len(model) for model, score in scores.items()}
+        return {model: score + REFUND * len(model) for model, score in scores.items()}
 
     pool = lenient(met | explorer.around(best, np.inf, 0))
     model: Model | None = best
     floor = pool[best] - REACH
     while model is not None and len(expanded) <= _EXPANDED:
         expanded.add(model)
-        score_floor = floor - _REFUND * (len(model) + 1)
+        score_floor = floor - REFUND * (len(model) + 1)
         pool |= lenient(explorer.around(model, score_floor, _PER_MODEL))
         waiting = [m for m, score in pool.items() if score > floor + 3 and m not in expanded]
         model = max(waiting, key=lambda m: round(pool[m], 4), default=None)

@@ -10,7 +10,7 @@ from bayesdisc.errors import InputError
 from bayesdisc.inference.averaging import plausible_models
 from bayesdisc.inference.posterior import Posterior, from_mixture
 from bayesdisc.inference.regression import Regression
-from bayesdisc.inference.relevance import maximise_evidence, threshold_regression
+from bayesdisc.inference.relevance import evidence_of, threshold_regression
 
 
 def check_threshold(threshold: object) -> None:
@@ -43,14 +43,12 @@ class MLII:
                 rows, regression.prior, regression.best, regression.met, regression.bonus
             )
             best = models[0]
-            fit = maximise_evidence(
-                rows.subset(best.places), replace(best, places=np.arange(len(best.places)))
-            )
-            alpha = np.full(len(rows.columns), np.inf)
-            alpha[best.places] = fit.alpha
-            if np.isfinite(fit.alpha).all():  # ML-II would prune a weak term that is required
-                models[0] = replace(fit.posterior, places=best.places, freedom=best.freedom)
+            fit = evidence_of(rows, best)
+            if np.isfinite(fit.alpha[best.places]).all():  # it may prune a weak, required term
+                models[0] = replace(fit.posterior, freedom=best.freedom)
         else:
             fit = threshold_regression(rows, self.threshold)
-            models, probability, alpha = [fit.posterior], np.ones(1), fit.alpha
-        return from_mixture(regression, models, probability, alpha, fit.log_evidence, draws, rng)
+            models, probability = [fit.posterior], np.ones(1)
+        return from_mixture(
+            regression, models, probability, fit.alpha, fit.log_evidence, draws, rng
+        )

@@ -10,6 +10,7 @@ from bayesdisc.arrays import Floats, Ints
 
 PARSIMONY = 3.0  # nats per term when choosing one model; probabilities do without it
 RESERVE = 1.0  # the part of that which a time series' probabilities keep, to be calibrated
+REFUND = PARSIMONY - 1.5  # per term, from the score that chooses to roughly the log probability
 PER_FACTOR = 1.5  # nats for each factor of a term after its first
 REQUIRED = -100.0  # the cost of a term that is known to be present
 

@@ -1,5 +1,6 @@
 """What a method is given, and the protocol that it follows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -45,7 +46,7 @@ class Regression:
     met: dict[Model, float] = field(default_factory=dict)  # scores on these rows
     bonus: dict[Model, float] = field(default_factory=dict)  # gained on rows of a model's own
     # Every row of [Φ | η] as its own entry, for methods that hold rows out; None if not at hand.
-    unreduced: "RowSource | None" = None
+    unreduced: Callable[[], Floats] | None = None
 
     def every_row(self) -> Floats:
         """(rows, free weights + 1)"""
@@ -54,10 +55,6 @@ class Regression:
                 "This fit keeps no single rows. Use MLII(), NUTS() or STLS(threshold)."
             )
         return self.unreduced()
-
-
-class RowSource(Protocol):
-    def __call__(self) -> Floats: ...
 
 
 @runtime_checkable

@@ -56,6 +56,20 @@ def maximise_evidence(rows: Rows, start: Gaussian | None = None) -> Relevance:
     return Relevance(posterior, alpha / rows.scale**2, float(log_evidence))
 
 
+def evidence_of(rows: Rows, model: Gaussian) -> Relevance:
+    """The maximum on one model's columns alone, starting from its weights."""
+    start = replace(model, places=np.arange(len(model.places)))
+    return _among(rows, model.places, maximise_evidence(rows.subset(model.places), start))
+
+
+def _among(rows: Rows, places: Ints, fit: Relevance) -> Relevance:
+    """A fit to the columns at these places, as one to all of them."""
+    alpha = np.full(len(rows.columns), np.inf)
+    alpha[places] = fit.alpha
+    posterior = replace(fit.posterior, places=places[fit.posterior.places])
+    return Relevance(posterior, alpha, fit.log_evidence)
+
+
 def _given(
     design: Floats, target: Floats, active: Ints, alpha: Floats, beta: float
 ) -> tuple[Floats, Floats, float, Floats, Floats]:
@@ -99,6 +113,4 @@ def threshold_regression(rows: Rows, threshold: float) -> Relevance:
         if len(large) == len(kept):
             break
         kept = large
-    alpha = np.full(len(rows.columns), np.inf)
-    alpha[kept] = fit.alpha
-    return Relevance(replace(fit.posterior, places=places), alpha, fit.log_evidence)
+    return _among(rows, kept, fit)

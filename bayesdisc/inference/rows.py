@@ -33,10 +33,13 @@ class Rows:
         extra[0, -1] = sd * np.sqrt(self.count)
         return replace(self, factor=np.vstack([self.factor, extra]))
 
+    def squares(self, weights: Floats) -> float:
+        """χ², given weights for all the system's candidates."""
+        return float(np.square(self.factor @ np.append(weights[self.columns], -1)).sum())
+
     def log_fit(self, weights: Floats) -> float:
         """The log likelihood of weights for all the system's candidates, less a constant."""
-        residual = self.factor[:, -1] - self.factor[:, :-1] @ weights[self.columns]
-        chi2 = float(residual @ residual)
+        chi2 = self.squares(weights)
         return -0.5 * (chi2 if self.known_noise else self.count * np.log(chi2 + 1e-300))
 
     @property

@@ -60,7 +60,7 @@ def infer(
     record = fit.settled.record(posterior.weights, posterior.rivals[0].mean, rng)
     return posterior, replace(
         record,
-        misfits=fit.misfits + record.misfits,
+        misfits=(*fit.settled.misfits, *record.misfits),
         ambiguities=record.ambiguities + rival_terms(system, posterior),
     )
 

@@ -35,7 +35,7 @@ class Question:
         for library in self.libraries:
             system = self.specification.system(library)
             attempts.append((system, fitting.fit(self.data, system, self.form)))
-            if not attempts[-1][1].misfits:
+            if not attempts[-1][1].settled.misfits:
                 return attempts[-1]
         return attempts[0]
 
@@ -67,7 +67,7 @@ def ask(
         record = specification.redundancy.applied(record)
         form = form if specification.unknown else StateSpace()  # the others need a term to fit
     supplied = all(left.label in record.columns for left in specification.unknown)
-    form = form or (Pointwise() if supplied and specification.unknown else StateSpace())
+    form = form or (Pointwise() if supplied else StateSpace())
     libraries = _default_libraries(record, specification) if library is None else [library]
     notes = record.notes + specification.notes(libraries[0])
     return Question(record, specification, libraries, form, notes, specification.ambiguities)

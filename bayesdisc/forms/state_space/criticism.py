@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesdisc.arrays import Floats
+from bayesdisc.arrays import Floats, Ints
 from bayesdisc.data.table import Table
 from bayesdisc.forms.state_space.dispersion import between_functions
 from bayesdisc.forms.state_space.grid import grid_of
@@ -36,16 +36,16 @@ def criticised(
     dispersion = 1.0
     if _is_suspect(rung, system, variables):
         wider = _wider(system, variables)
-        state = _transplanted(rung.state, table, system, wider)
+        fresh, library = first_state(table, wider)[0], _inherited(system, wider)
+        state = _transplanted(rung.state, fresh, library)
         rival = _rival(replace(ladder, fitter=ladder.fitter.about(wider)), state, rung.reach)
         if rival is not None:
             complaints = _complaints(system, wider, rival, rung.state.weights)
         prior = term_prior(wider.degrees, np.bincount(wider.owner)[wider.owner])
-        library = _inherited(system, wider)
         dispersion = between_functions(state, library, prior)
         if dispersion > _PATTERNED:  # the shorter model has more process noise, and so less of this
             rung = tempered(ladder, rung, dispersion)
-            state = _transplanted(rung.state, table, system, wider)
+            state = _transplanted(rung.state, fresh, library)
             dispersion = between_functions(state, library, prior)
     rung = tempered(ladder, rung, dispersion)
     if rung.state.dispersion > _PATTERNED and not complaints:
@@ -74,11 +74,12 @@ def _degree(variables: list[Expr], highest: int) -> int:
 
 def _is_suspect(rung: Rung, system: System, variables: list[Expr]) -> bool:
     """Not if a few terms from all the usual ones leave independent noise."""
-    state, usual = rung.state, set(monomials(variables, _degree(variables, 3)))
+    state = rung.state
     if not (variables and system.terms):
         return False
     if rung.kicked.any() or state.noise.memory:
         return True
+    usual = set(monomials(variables, _degree(variables, 3)))
     lacking = any(usual - {t.expr for t in e.terms} for e in system.equations if e.terms or e.fixed)
     largest = np.bincount(system.owner, state.weights != 0).max()
     return bool((lacking and state.count < _TELLING) or system.signs or system.sums or largest > 3)
@@ -101,16 +102,16 @@ def _wider(system: System, variables: list[Expr]) -> System:
     return replace(system, equations=tuple(equations), signs={}, required=frozenset(), sums=())
 
 
-def _inherited(system: System, wider: System) -> Floats:
+def _inherited(system: System, wider: System) -> Ints:
     """(candidates,): the place of each one in the wider system."""
     first, later = (np.searchsorted(s.owner, system.owner) for s in (system, wider))
     return np.arange(len(system.terms)) - first + later
 
 
-def _transplanted(state: PathState, table: Table, system: System, wider: System) -> PathState:
-    fresh = first_state(table, wider)[0]
-    weights = np.zeros(len(wider.terms))
-    weights[_inherited(system, wider)] = state.weights
+def _transplanted(state: PathState, fresh: PathState, places: Ints) -> PathState:
+    """The state among the candidates of `fresh`, with its own at these places."""
+    weights = np.zeros_like(fresh.weights)
+    weights[places] = state.weights
     frame = replace(state.frame, flow=fresh.frame.flow, scale=fresh.frame.scale)
     grid = grid_of(fresh.grid.series, state.grid.splits)
     return replace(state.with_grid(grid), frame=frame, weights=weights)

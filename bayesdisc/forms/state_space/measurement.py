@@ -155,11 +155,12 @@ def learn_measurement(state: PathState) -> Noise:
 
 def rescaled(state: PathState) -> PathState:
     """With all the noise scaled to fit the residuals; the same state if it nearly does."""
-    noise, series = state.noise, state.grid.series
-    rows = state.rows(np.flatnonzero(state.weights))
+    if state.grid.series.any_known:
+        return state
+    noise, rows = state.noise, state.rows(np.flatnonzero(state.weights))
     spare = state.count - len(rows.columns)
     ratio = triangle(rows.factor)[-1, -1] ** 2 * state.dispersion / max(spare, 1)
-    if series.any_known or not 0.05 < abs(np.log(ratio)) < np.inf:
+    if not 0.05 < abs(np.log(ratio)) < np.inf:
         return state
     sd = np.where(noise.sd > 1.01 * noise.floor, noise.sd * ratio**0.5, 0.0).clip(noise.floor)
     variance = np.maximum(noise.variance * ratio, noise.floor**2)

@@ -10,6 +10,7 @@ from bayesdisc.forms.state_space.grid import grid_of
 from bayesdisc.forms.state_space.state import Pass, PathState
 
 _HARMLESS = 0.3  # the root of the χ² of the rule's errors: they move no weight by more sd than this
+_AT_ONCE = 4  # the most new parts into which a step is cut
 _FINEST, _NODES = 32, 100_000  # parts per step; nodes, unless the samples alone are more
 
 
@@ -34,14 +35,14 @@ def _errors(state: PathState) -> tuple[Floats, float]:
     return error, float(np.sqrt(chi2.sum()))
 
 
-def refined(state: PathState, fastest: int = 4) -> PathState:
-    """The same state if the grid will do. No step is cut into more than `fastest` new parts."""
+def refined(state: PathState) -> PathState:
+    """The same state if the grid will do."""
     grid, (error, damage) = state.grid, _errors(state)
     if not damage > 2 * _HARMLESS:
         return state
     error = np.add.reduceat(error, np.append(0, grid.samples[:-1] + 1))
     wanted = (damage / _HARMLESS * error * error.sum() / (error @ error)) ** 0.25
-    splits = np.ceil(grid.splits * np.clip(wanted, 1, fastest)).astype(np.intp)
+    splits = np.ceil(grid.splits * np.clip(wanted, 1, _AT_ONCE)).astype(np.intp)
     splits = np.minimum(splits, _FINEST)
     while splits.sum() > max(_NODES, 2 * len(splits)):
         splits = np.maximum(splits * 3 // 4, 1)

@@ -1,7 +1,5 @@
 """A part of a long record, on which the search for a first answer costs little."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bayesdisc.data.table import Table
@@ -20,12 +18,4 @@ def sample_of(table: Table, reach: float) -> tuple[Table, int]:
     starts = np.flatnonzero(
         (np.diff(run, prepend=-1) > 0) | (np.diff(rows, prepend=0) > 2 * stride)
     )
-    part = replace(
-        table,
-        t=table.t[rows],
-        bounds=np.append(starts, len(rows)),
-        runs=tuple(table.runs[r] for r in run[starts]),
-        columns={name: column[rows] for name, column in table.columns.items()},
-        noise={name: sd[rows] for name, sd in table.noise.items()},
-    )
-    return part, stride
+    return table.part(rows, starts), stride

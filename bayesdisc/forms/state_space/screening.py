@@ -1,27 +1,18 @@
 """Shortlist the candidates of a library too large to carry through the filter whole."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.forms.state_space.collocation import Flow
+from bayesdisc.forms.state_space.kalman import Steps
 
 CARRIED = 400  # candidates, besides the current model's
 _WINDOWS = 2000
 
 
-def promising(
-    flow: Flow, weights: Floats, steps: Callable[[], tuple[Floats, Floats, Floats]]
-) -> Ints:
-    """The current terms, and those that best explain where the path departs from them.
-
-    `steps` gives the terms' integrals (n, terms), the gaps (n, d) and the lengths (n,).
-    """
-    if len(weights) <= 1.5 * CARRIED:
-        return np.arange(len(weights))
-    level, gap, length = steps()
-    level, gap = level[length > 0], gap[length > 0]
+def promising(flow: Flow, weights: Floats, steps: Steps, gap: Floats) -> Ints:
+    """The current terms, and those that best explain the gaps (n, d) that they leave."""
+    level, gap = steps.level[steps.length > 0], gap[steps.length > 0]
     edges = np.arange(0, len(gap), -(-len(gap) // _WINDOWS))
     level, gap = np.add.reduceat(level, edges), np.add.reduceat(gap, edges)
     level /= np.linalg.norm(level, axis=0) + 1e-300

@@ -24,7 +24,6 @@ class Series:
     y: Floats  # (rows, d): NaN where a state is not measured
     known: Floats  # (rows, d): the variance given by the user, or NaN
     inputs: dict[str, Input]
-    order: Ints  # (d,): which derivative of its column each state is
     driven: Mask  # (d,): the states that process noise can enter
 
     @cached_property
@@ -104,7 +103,7 @@ def series_of(table: Table, system: System) -> Series:
     order = np.array([len(state.axes) for state in system.states])
     moving = np.array([state.name in table.states for state in system.states])
     driven = np.append(order[1:] == 0, True) & moving
-    return Series(table.t, length, y, known, inputs, order, driven)
+    return Series(table.t, length, y, known, inputs, driven)
 
 
 def first_guess(

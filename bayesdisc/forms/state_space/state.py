@@ -13,7 +13,7 @@ from bayesdisc.forms.state_space.collocation import Flow, linearise, pushed
 from bayesdisc.forms.state_space.grid import Grid
 from bayesdisc.forms.state_space.kalman import Filter, Steps
 from bayesdisc.forms.state_space.noise import Noise
-from bayesdisc.forms.state_space.screening import promising
+from bayesdisc.forms.state_space.screening import CARRIED, promising
 from bayesdisc.inference.rows import Rows, reduce, triangle
 
 T = TypeVar("T")
@@ -187,24 +187,21 @@ class PathState:
         return Rows(factor / np.sqrt(tau), count, chosen, scale, known, jacobian / tau)
 
     def _searched(self) -> Ints:
-        def steps() -> tuple[Floats, Floats, Floats]:
-            piece = self.piece(self.grid.pieces[0])
-            return piece.steps.level, piece.gap, piece.steps.length
-
-        return promising(self.frame.flow, self.weights, steps)
+        if len(self.weights) <= 1.5 * CARRIED:
+            return np.arange(len(self.weights))
+        piece = self.piece(self.grid.pieces[0])
+        return promising(self.frame.flow, self.weights, piece.steps, piece.gap)
 
     def matrix(self, columns: Ints) -> Floats:
         matrix = self.joined(lambda piece: piece.matrix(self.frame.flow, columns)[:1])[0]
         matrix[:, -1] += matrix[:, :-1] @ self.weights[columns]
         return matrix / np.sqrt(self.dispersion)
 
-    def shift(self, weights: Floats) -> Floats:
-        """(n, d): from this path to the smoothed one under these weights."""
-        change = self.frame.flow.matrix(weights - self.weights)
-        return self.joined(
-            lambda p: p.filter.smooth(pushed(p.steps, p.gap, change), p.residual)[:1]
-        )[0]
-
     def moved(self, weights: Floats) -> Self:
-        path = np.fmin(np.fmax(self.path + self.shift(weights), self.frame.low), self.frame.high)
+        """About these weights, and the smoothed path under them."""
+        change = self.frame.flow.matrix(weights - self.weights)
+        (shift,) = self.joined(
+            lambda p: p.filter.smooth(pushed(p.steps, p.gap, change), p.residual)[:1]
+        )
+        path = np.fmin(np.fmax(self.path + shift, self.frame.low), self.frame.high)
         return replace(self, path=path, weights=weights, linear=[])

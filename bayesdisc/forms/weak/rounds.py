@@ -80,9 +80,6 @@ def _best(
     found = [agreed(WeakState.at(problem, weights), fitter) for weights in starts]
     rows, degrees = problem.first_rows(), problem.system.degrees
 
-    def misfit(weights: Floats) -> float:
-        return float(np.square(rows.factor @ np.append(weights[rows.columns], -1)).sum())
-
     tried = set()
     for degree in np.unique(np.append(degrees, 1).clip(1))[::-1][:3]:
         if any(
@@ -95,7 +92,8 @@ def _best(
         plain = FixedRows(part.factor[:, :-1], part.factor[:, -1], part, np.zeros(len(degrees)))
         start = fitter.step(plain).weights
         if _terms(start) in tried or any(
-            _terms(start) == _terms(state.weights) or misfit(start) > 4 * misfit(state.weights)
+            _terms(start) == _terms(state.weights)
+            or rows.squares(start) > 4 * rows.squares(state.weights)
             for state in found
         ):
             continue

@@ -134,8 +134,7 @@ class WeakState:
 
     def squares(self, weights: Floats) -> float:
         """χ², for these weights."""
-        rows = self.about.rows
-        return float(np.square(rows.factor @ np.append(weights[rows.columns], -1)).sum())
+        return self.about.rows.squares(weights)
 
     def _places(self, columns: Ints) -> Ints:
         return np.searchsorted(self.problem.columns, columns)
