@@ -11,6 +11,7 @@ from bayesdisc.arrays import Floats
 from bayesdisc.data import roles
 from bayesdisc.data.clock import count
 from bayesdisc.data.conditions import Space, finite_numbers, on_grid, rising_times
+from bayesdisc.data.replicates import averaged
 from bayesdisc.data.sources import gather, is_dataset, listing, load
 from bayesdisc.data.table import Clock
 from bayesdisc.errors import InputError
@@ -98,9 +99,10 @@ def read_inputs(inputs: Any, clock: Clock, space: Space) -> dict[str, Signal]:
 
 def sampled(t: Floats, values: Floats) -> Signal:
     """The signal through the filled cells, with replicates averaged."""
-    filled = np.isfinite(t) & np.isfinite(values)
-    times, which = np.unique(t[filled], return_inverse=True)
-    return Signal(times, np.bincount(which, values[filled]) / np.bincount(which))
+    filled = np.flatnonzero(np.isfinite(t) & np.isfinite(values))
+    filled = filled[np.argsort(t[filled])]
+    rows, means, _ = averaged(t[filled], values[filled])
+    return Signal(t[filled[rows]], means)
 
 
 def _field_signal(array: xr.DataArray, clock: Clock, space: Space) -> Signal:

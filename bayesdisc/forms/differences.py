@@ -6,23 +6,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from bayesdisc.arrays import Floats, Ints
-
-
-def distinct(t: Floats, run: Ints, values: Floats) -> tuple[Ints, Floats]:
-    """The first row of each time that has a value, and the mean of its replicates."""
-    rows = np.flatnonzero(~np.isnan(values))
-    first = np.flatnonzero(
-        (np.diff(t[rows], prepend=np.nan) != 0) | (np.diff(run[rows], prepend=-1) != 0)
-    )
-    if len(first) == len(rows):
-        return rows, values[rows]
-    return rows[first], np.add.reduceat(values[rows], first) / np.diff(first, append=len(rows))
+from bayesdisc.data.replicates import averaged
 
 
 def central_difference(t: Floats, run: Ints, values: Floats, order: int) -> Floats:
     """By the paper's five-point rule (wider above order 4); NaN near a run's ends."""
     half = max(2, (order + 1) // 2)
-    rows, means = distinct(t, run, values)
+    rows, means, _ = averaged(t, values, run)
     derivative = np.full(len(t), np.nan)
     if len(rows) > 2 * half:
         windows = sliding_window_view(np.arange(len(rows)), 2 * half + 1)

@@ -24,9 +24,7 @@ def point_table(field: Field, system: System, points: int | None) -> Table:
     field = excerpt(field)
     exprs = [term.expr for term in system.terms]
     exprs += [part for equation in system.equations for part in (equation.left, equation.known)]
-    jets = sorted(
-        v for v in frozenset().union(*map(ex.variables, exprs)) if v.name in field.columns
-    )
+    jets = [v for v in ex.variables_in(exprs) if v.name in field.columns]
     usable = [_usable(grid.values.values(), grid.shape) for grid in field.grids]
     total = sum(map(len, usable))
     taken = np.zeros(total, bool)

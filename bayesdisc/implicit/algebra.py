@@ -93,7 +93,7 @@ def identities(terms: tuple[Expr, ...]) -> Mask:
     plain = [base.op == "variable" for term in terms for base in powers(term)]
     if all(plain) and len({ex.split_number(term)[1] for term in terms} - {ex.ZERO}) == len(terms):
         return repeated
-    variables = sorted(frozenset().union(*map(ex.variables, terms)) | {ex.TIME})
+    variables = ex.variables_in([*terms, ex.TIME])
     # Values of all sizes and both signs, as a term may be defined on few of them.
     rng, shape = np.random.default_rng(0), (len(variables), 40 * len(terms) + 400)
     points = rng.normal(0.5, 1, shape) * rng.choice([0.5, 1, 1, 3], shape[1])

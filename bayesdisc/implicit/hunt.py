@@ -39,7 +39,7 @@ class Law:
     def solvable(self) -> bool:
         """Whether it gives the leader, as a rational function of the rest."""
         slopes = [ex.partial(expr, self.leader) for expr in self.exprs]
-        return not any(self.leader in ex.variables(slope) for slope in slopes)
+        return self.leader not in ex.variables_in(slopes)
 
     def _is_rivalled(self, probability: float) -> bool:
         """Whether a relation that is more than this one with further terms is as probable."""
@@ -60,7 +60,7 @@ class Law:
         """Whether it is sure enough to report, even where no state needs it."""
         ranking, own = self.ranking, self.exprs
         sharp = ranking.error_bar < _SHARP and ranking.best.contrast > _STARK
-        short = len(own) <= 2 * len(frozenset().union(*map(ex.variables, own))) + 1
+        short = len(own) <= 2 * len(ex.variables_in(own)) + 1
         # A curve is seldom mistaken for a line, but often for another curve.
         rival = _RIVAL if max(map(ex.degree, own)) == 1 else _REMOTE_RIVAL
         return ranking.close and sharp and short and not self._is_rivalled(rival)
@@ -114,7 +114,7 @@ class Hunt:
         places = self.distinct(places)
         exprs = tuple(self.terms[j].expr for j in places)
         leads = np.array([bool(self.leaders(expr, order)) for expr in exprs], bool)
-        variables = sorted(frozenset().union(*map(ex.variables, exprs)))
+        variables = ex.variables_in(exprs)
         if not leads.any() or len(exprs) < 2 or (order == 0 and len(variables) < 2):
             return None
         degree = np.array([ex.degree(expr) for expr in exprs])
@@ -147,7 +147,7 @@ class Hunt:
         if order == 0 or len(leaders) > 1:
             return np.zeros((len(exprs), 1))
         slopes, samples = [ex.partial(expr, *leaders) for expr in exprs], self.source.samples
-        unknown = frozenset().union(*map(ex.variables, slopes)) - set(samples)
+        unknown = set(ex.variables_in(slopes)) - set(samples)
         return evaluate(slopes, samples | dict.fromkeys(unknown, np.full(1, np.nan)))
 
     def leader(self, exprs: Sequence[Expr], order: int) -> Expr:

@@ -44,7 +44,7 @@ def conserved(problem: Problem, hunt: Hunt, findings: Findings) -> list[Law]:
 
 def _dissipate(laws: dict[str, Law], terms: Sequence[Term]) -> bool:
     """Whether first-order laws rule out any conserved sum of the terms, on or off the paths."""
-    states = sorted(frozenset().union(*(ex.variables(term.expr) for term in terms)))
+    states = ex.variables_in(term.expr for term in terms)
     own = [laws[state.name] for state in states if state.name in laws and not state.axes]
     if len(own) < len(states) or not all(law.ranking.close and law.solvable for law in own):
         return False
@@ -54,7 +54,7 @@ def _dissipate(laws: dict[str, Law], terms: Sequence[Term]) -> bool:
     for state, law in zip(states, own, strict=True):
         best, sizes = law.ranking.best, law.ranking.source.sizes
         exprs = [law.terms[j].expr for j in best.places]
-        if frozenset().union(*map(ex.variables, exprs)) - set(points) != {law.leader}:
+        if set(ex.variables_in(exprs)) - set(points) != {law.leader}:
             return False
         at = evaluate(exprs, points | {law.leader: np.array([[0.0], [1.0]])})
         rest, whole = np.tensordot(best.weights / sizes[best.places], at, 1)

@@ -47,7 +47,7 @@ def _replaces(new: Law, old: Law) -> bool:
     if old.ranking.fits:
         return not old.settled and shorter and ranking.fits and ranking.beats(old.ranking)
     slopes = (ex.partial(expr, new.leader) for expr in new.exprs)
-    if any(v.axes for slope in slopes for v in ex.variables(slope)):
+    if any(v.axes for v in ex.variables_in(slopes)):
         doubtful = old.ranking.plausible and not quality.clean
         if doubtful or not (new.solvable or ranking.close):
             return False
@@ -117,7 +117,7 @@ def _spare(laws: Sequence[Law], states: set[str]) -> list[Expr]:
     """
     spare = []
     for law in laws:
-        jets = [v for expr in law.exprs for v in ex.variables(expr) if v.axes]
+        jets = [v for v in ex.variables_in(law.exprs) if v.axes]
         if jets and not time_order(law.leader) and max(map(ex.degree, law.exprs)) == 1:
             spare.append(max(jets, key=lambda jet: (len(jet.axes), jet.name not in states, jet)))
     return spare

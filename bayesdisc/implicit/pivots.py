@@ -113,6 +113,6 @@ def _from_each_pivot(
             first, *rest = algebra.cancelled(terms, terms, problem.scope)
             sd = np.linalg.norm(model.root, axis=1)
             row = Listed(first, tuple(rest), model.mean, sd, np.nan, (terms[0].label,))
-            if any(v.name in hunt.states for expr in row.exprs for v in ex.variables(expr)):
+            if any(v.name in hunt.states for v in ex.variables_in(row.exprs)):
                 results.append(_Result(row, columns, places, order, model))
     return results

@@ -169,7 +169,7 @@ class Problem:
         if isinstance(form, Weak):
             exprs = tuple(term.expr for term in terms)
             if isinstance(data, Table) and is_short(data):
-                used = {variable.name for expr in exprs for variable in ex.variables(expr)}
+                used = {variable.name for variable in ex.variables_in(exprs)}
                 finer, count = refined(data, [name for name in data.columns if name in used])
                 return window_rows(Windows(finer, exprs, count=form.windows or count), True)
             windows = Windows(data, exprs, axes, count=form.windows)

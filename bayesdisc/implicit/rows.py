@@ -182,7 +182,7 @@ def _jacobians(block: Block, nodes: Ints, least: Floats) -> Floats:
 
 def sample_rows(table: Table, terms: Sequence[Term], axes: Sequence[str]) -> SeriesRows:
     """The pointwise form: one row for each sample that has every variable of the terms."""
-    variables = sorted(frozenset().union(*(ex.variables(term.expr) for term in terms)) - {ex.TIME})
+    variables = [v for v in ex.variables_in(term.expr for term in terms) if v != ex.TIME]
     values = {ex.TIME: table.t} | {variable: _measured(table, variable) for variable in variables}
     used = [variable for variable in variables if variable.name not in axes]
     complete = np.flatnonzero(~np.isnan(sum(values.values())))

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.interpolate import make_interp_spline, make_lsq_spline
 
 from bayesdisc.arrays import Floats, Ints
+from bayesdisc.data.replicates import averaged
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
-from bayesdisc.forms.differences import distinct
 from bayesdisc.forms.weak.spectrum import noise_squares
 
 _SHORT = 60  # distinct times in the median run
@@ -28,12 +28,9 @@ class _Samples(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, name: str, rows: slice) -> "_Samples":
-        column = table.columns[name][rows]
-        present = ~np.isnan(column)
-        t, group = np.unique(table.t[rows][present], return_inverse=True)
-        sd = table.noise[name][rows][present] if name in table.noise else np.ones(len(group))
-        total = np.bincount(group, sd**-2)
-        return cls(t, np.bincount(group, column[present] / sd**2) / total, 1 / total)
+        t, sd = table.t[rows], table.noise[name][rows] if name in table.noise else None
+        first, means, variances = averaged(t, table.columns[name][rows], sd=sd)
+        return cls(t[first], means, variances)
 
     def on(self, grid: Floats) -> tuple[Floats, Floats]:
         """Values and variances. Interpolation keeps the slow part of the noise as it is.
@@ -57,7 +54,7 @@ class _Samples(NamedTuple):
 
 
 def _times_per_run(table: Table) -> Ints:
-    return np.bincount(table.run[distinct(table.t, table.run, table.t)[0]])
+    return np.bincount(table.run[averaged(table.t, table.t, table.run).rows])
 
 
 def is_short(table: Table) -> bool:

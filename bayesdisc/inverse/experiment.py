@@ -14,7 +14,7 @@ from bayesdisc.data.signals import Signal, sampled
 from bayesdisc.data.sources import listing
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
-from bayesdisc.solver.dynamics import Dynamics, read_equations, state_names, variables_in
+from bayesdisc.solver.dynamics import Dynamics, read_equations, state_names
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.parser import Scope, parse
@@ -182,12 +182,12 @@ def _check_names(dynamics: Dynamics, measures: dict[str, Expr], table: Table) ->
             f"Expected a column named after a state ({listing(dynamics.labels)}), but the data "
             f"have {listing(list(table.columns))}. Say what a column measures with `observe`."
         )
-    for variable in variables_in(measures.values()):
+    for variable in ex.variables_in(measures.values()):
         if variable not in (*dynamics.states, *dynamics.parameters, ex.TIME):
             raise InputError(
                 f"Expected `observe` to use states, parameters and t, but it uses {variable.label}."
             )
-    used = variables_in([*dynamics.slopes, *measures.values()])
+    used = ex.variables_in([*dynamics.slopes, *measures.values()])
     for parameter in set(dynamics.parameters) - set(used):
         raise InputError(
             f"The parameter {parameter.name!r} is in no equation, so nothing can be learnt of it. "

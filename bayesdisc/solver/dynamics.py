@@ -21,10 +21,6 @@ def in_time(variable: Expr) -> Expr:
     return ex.variable(variable.name, "t" * variable.axes.count("t"))
 
 
-def variables_in(expressions: Iterable[Expr]) -> list[Expr]:
-    return sorted(frozenset().union(*map(ex.variables, expressions)))
-
-
 @dataclass(frozen=True)
 class Dynamics:
     """Each state's derivative is its slope. Variables that have no other role are inputs."""
@@ -40,7 +36,7 @@ class Dynamics:
     def inputs(self) -> tuple[Expr, ...]:
         known = {v.name for v in self.states + self.parameters} | {"t", *self.space}
         known |= {name for name, _ in self.constraints}
-        found = (in_time(v) for v in variables_in(self.slopes) if v.name not in known)
+        found = (in_time(v) for v in ex.variables_in(self.slopes) if v.name not in known)
         return tuple(dict.fromkeys(found))
 
     @property
@@ -49,7 +45,7 @@ class Dynamics:
 
     @property
     def autonomous(self) -> bool:
-        return ex.TIME not in variables_in(self.slopes)
+        return ex.TIME not in ex.variables_in(self.slopes)
 
     @cached_property
     def program(self) -> Program:
@@ -68,10 +64,10 @@ def first_order(
     rights = list(equations.values())
     for _ in equations:  # one equation may use the left side of another
         rights = [ex.substitute(right, dict(equations)) for right in rights]
-        if not set(equations).intersection(variables_in(rights)):
+        if not set(equations).intersection(ex.variables_in(rights)):
             break
     orders = {left.name: len(left.axes) for left in equations}
-    for variable in variables_in(rights):
+    for variable in ex.variables_in(rights):
         if variable.name in orders and variable.axes.count("t") >= orders[variable.name]:
             raise InputError(
                 f"Expected each equation to be solved for its highest time derivative, but "

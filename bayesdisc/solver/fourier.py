@@ -13,7 +13,7 @@ from scipy import fft
 
 from bayesdisc.arrays import Floats
 from bayesdisc.errors import InputError
-from bayesdisc.solver.dynamics import Dynamics, in_time, variables_in
+from bayesdisc.solver.dynamics import Dynamics, in_time
 from bayesdisc.solver.problem import Basis, Problem
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
@@ -102,7 +102,7 @@ class Spectral(Basis):
         self.positions = {
             ex.variable(n): g[..., None] for n, g in zip(coordinates, grids, strict=True)
         }
-        self.used = tuple(variables_in(rests))
+        self.used = tuple(ex.variables_in(rests))
         self.program = absorbing(assemble(tuple(rests), self.used))
         self.fields = {
             v: self._sources(v)
@@ -122,7 +122,7 @@ class Spectral(Basis):
             weights = [ex.partial(addend, v) for v in varying]
             if (
                 all(map(wanted, varying))
-                and set(variables_in(weights)) <= set(self.constants)
+                and set(ex.variables_in(weights)) <= set(self.constants)
                 and ex.substitute(addend, dict.fromkeys(varying, ex.ZERO)) == ex.ZERO
             ):
                 linear += zip(varying, weights, strict=True)
@@ -150,7 +150,7 @@ class Spectral(Basis):
         helper = ex.variable(variable.name)
         relation = dict(self.dynamics.constraints)[helper.name]
         terms, rest = self._split(relation, lambda v: in_time(v) in (helper, *known))
-        if rest != ex.ZERO or "t" in variable.axes or variables_in(w for _, w in terms):
+        if rest != ex.ZERO or "t" in variable.axes or ex.variables_in(w for _, w in terms):
             raise InputError(
                 f"Expected the equation for {helper.name} to be linear, with numbers as "
                 "coefficients and no time derivative, as in {'psi_xx + psi_yy': '-w'}."

@@ -140,6 +140,11 @@ def variables(expr: Expr) -> frozenset[Expr]:
     return frozenset().union(*map(variables, expr.args))
 
 
+def variables_in(exprs: Iterable[Expr]) -> list[Expr]:
+    """The variables of any of them, in a fixed order."""
+    return sorted(frozenset().union(*map(variables, exprs)))
+
+
 @lru_cache(maxsize=1 << 16)
 def partial(expr: Expr, by: Expr) -> Expr:
     """The derivative by one variable, with every other (its derivatives too) held fixed."""

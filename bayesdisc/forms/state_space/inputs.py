@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, Mask
+from bayesdisc.data.replicates import averaged
 from bayesdisc.data.signals import is_switched
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
-from bayesdisc.forms.differences import distinct
 from bayesdisc.forms.state_space.smoothing import smooth
 
 
@@ -40,7 +40,7 @@ def read_input(table: Table, name: str, length: Floats) -> Input:
     from scipy.interpolate import CubicSpline
 
     y, run = table.columns[name], table.run
-    rows, means = distinct(table.t, run, y)
+    rows, means, _ = averaged(table.t, y, run)
     lacking = np.setdiff1d(run, run[rows])
     if len(lacking):
         raise InputError(

@@ -91,7 +91,7 @@ def series_of(table: Table, system: System) -> Series:
     if table.noise:
         known = np.column_stack([table.noise.get(s.label, blank) ** 2 for s in system.states])
     expressions = {term.expr for term in system.terms} | {e.known for e in system.equations}
-    outside = set().union(*map(ex.variables, expressions)) - {ex.TIME, *system.states}
+    outside = set(ex.variables_in(expressions)) - {ex.TIME, *system.states}
     inputs = {}
     for variable in sorted(outside):
         if variable.axes:

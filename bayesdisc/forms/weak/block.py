@@ -137,7 +137,7 @@ class Block:
 
     def _evaluate(self, exprs: Sequence[Expr], values: dict[Expr, Floats]) -> Iterator[Floats]:
         """Batches (expressions, *grid)."""
-        used = tuple(sorted(frozenset().union(*map(ex.variables, exprs))))
+        used = tuple(ex.variables_in(exprs))
         arguments = np.empty((len(used), *self.shape))
         for row, variable in zip(arguments, used, strict=True):
             row[...] = values[variable]
@@ -186,7 +186,7 @@ class Block:
     def response(self, changes: Floats, places: tuple[int, ...]) -> Floats:
         """(windows, places): how these terms respond to changes (variables, *grid)."""
         exprs = self.expansion.about(places)
-        used = frozenset().union(*map(ex.variables, exprs))
+        used = ex.variables_in(exprs)
         jets = self._jets(changes, [jet for jet in self.expansion.jets if change(jet) in used])
         return self._averages(exprs, self._point | {change(jet): v for jet, v in jets.items()})
 

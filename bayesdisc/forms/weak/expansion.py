@@ -17,7 +17,7 @@ class Expansion:
 
     @cached_property
     def variables(self) -> tuple[Expr, ...]:
-        return tuple(sorted(frozenset().union(*map(ex.variables, self.terms))))
+        return tuple(ex.variables_in(self.terms))
 
     @cached_property
     def jets(self) -> tuple[Expr, ...]:
@@ -46,7 +46,7 @@ class Expansion:
     @cached_property
     def pairs(self) -> tuple[tuple[Expr, Expr], ...]:
         """The jets whose `covariance` matters."""
-        used = frozenset().union(*map(ex.variables, self.unbiased))
+        used = ex.variables_in(self.unbiased)
         return tuple((a, b) for a in self.jets for b in self.jets if covariance(a, b) in used)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.data.field import Field, Grid, checked
+from bayesdisc.data.replicates import averaged
 from bayesdisc.data.table import Table
 from bayesdisc.forms.weak.patch import Patch
 from bayesdisc.progress import progress
@@ -67,16 +68,16 @@ def pieces_of(data: Table | Field, names: Sequence[str]) -> list[Piece]:
 def _run_of(table: Table, names: Sequence[str], run: int) -> Piece:
     """Replicates become their weighted mean."""
     rows = slice(*table.bounds[run : run + 2])
-    t, starts = np.unique(table.t[rows], return_index=True)
-    values, variance = {}, np.empty((len(names), len(t)))
+    t, place = np.unique(table.t[rows], return_inverse=True)
+    values = {name: np.full(len(t), np.nan) for name in names}
+    variance = np.ones((len(names), len(t)))
     for v, name in enumerate(names):
-        column = table.columns[name][rows]
-        precision = table.noise[name][rows] ** -2.0 if name in table.noise else 1.0
-        precision = np.where(np.isnan(column), 0.0, precision)
-        total = np.add.reduceat(precision, starts)
-        variance[v] = 1 / np.where(total > 0, total, total.max() or 1.0)
-        mean = np.add.reduceat(precision * np.nan_to_num(column), starts) * variance[v]
-        values[name] = np.where(total > 0, mean, np.nan)
+        sd = table.noise[name][rows] if name in table.noise else None
+        first, means, variances = averaged(table.t[rows], table.columns[name][rows], sd=sd)
+        if len(first):
+            values[name][place[first]] = means
+            variance[v] = variances.min()
+            variance[v, place[first]] = variances
     return Piece(run, range(run, run + 1), (t,), values, variance)
 
 
