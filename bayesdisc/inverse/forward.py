@@ -36,16 +36,10 @@ class Linearised(NamedTuple):
     error_slopes: Floats  # (observations, values)
 
 
-def _change(variable: Expr) -> Expr:
-    return ex.variable(f"`{variable.name}", variable.axes)  # no other name holds a backtick
-
-
 def _with_changes(expressions: tuple[Expr, ...], dynamics: Dynamics) -> tuple[Expr, ...]:
     """The expressions, then their derivatives along a change of the states and parameters."""
     moving = dynamics.states + dynamics.parameters
-    return expressions + tuple(
-        ex.add(*(ex.multiply(ex.partial(e, v), _change(v)) for v in moving)) for e in expressions
-    )
+    return expressions + tuple(ex.tangent(e, moving) for e in expressions)
 
 
 class Forward:
@@ -70,9 +64,9 @@ class Forward:
         # derivatives of its own output.
         plain, measures = experiment.dynamics, tuple(experiment.measures.values())
         tangent = Dynamics(
-            plain.states + tuple(map(_change, plain.states)),
+            plain.states + tuple(map(ex.change, plain.states)),
             _with_changes(plain.slopes, plain),
-            plain.parameters + tuple(map(_change, plain.parameters)),
+            plain.parameters + tuple(map(ex.change, plain.parameters)),
         )
         self.plain = self._prepare(plain, measures)
         self.tangent = self._prepare(tangent, _with_changes(measures, plain))

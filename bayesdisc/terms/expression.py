@@ -170,6 +170,17 @@ def partial(expr: Expr, by: Expr) -> Expr:
     return multiply(FUNCTIONS[expr.op](args[0]), partial(args[0], by))
 
 
+def change(of: Expr) -> Expr:
+    """The variable that stands for a small change in another."""
+    return of._replace(name=f"`{of.name}")  # no column has a backtick in its name
+
+
+@lru_cache(maxsize=1 << 14)
+def tangent(expr: Expr, moving: tuple[Expr, ...]) -> Expr:
+    """The derivative along a `change` of each of these variables."""
+    return add(*(multiply(partial(expr, v), change(v)) for v in moving))
+
+
 def substitute(expr: Expr, values: dict[Expr, Expr]) -> Expr:
     """Replace variables by expressions."""
     if not expr.args:

@@ -13,7 +13,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.forms.weak.axis import axis_on, overlapping
 from bayesdisc.forms.weak.banded import PANEL, Root
-from bayesdisc.forms.weak.expansion import Expansion, Orders, change, covariance, jets_of
+from bayesdisc.forms.weak.expansion import Expansion, Orders, covariance, jets_of
 from bayesdisc.forms.weak.spectrum import passed_covariance
 from bayesdisc.forms.weak.stencils import along
 from bayesdisc.terms import expression as ex
@@ -187,8 +187,8 @@ class Block:
         """(windows, places): how these terms respond to changes (variables, *grid)."""
         exprs = self.expansion.about(places)
         used = ex.variables_in(exprs)
-        jets = self._jets(changes, [jet for jet in self.expansion.jets if change(jet) in used])
-        return self._averages(exprs, self._point | {change(jet): v for jet, v in jets.items()})
+        jets = self._jets(changes, [jet for jet in self.expansion.jets if ex.change(jet) in used])
+        return self._averages(exprs, self._point | {ex.change(jet): v for jet, v in jets.items()})
 
     def gains(self, coefficients: Floats) -> list[dict[tuple[int, Orders], Floats]]:
         """Per variable, the gains of the equations `coefficients @ terms = 0`."""

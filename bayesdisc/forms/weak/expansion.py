@@ -36,7 +36,7 @@ class Expansion:
 
     def about(self, places: tuple[int, ...]) -> tuple[Expr, ...]:
         """How each of these terms changes, given a `change` in every jet."""
-        return tuple(_tangent(self.terms[j], self.axes) for j in places)
+        return tuple(ex.tangent(self.terms[j], self.jets) for j in places)
 
     @cached_property
     def unbiased(self) -> tuple[Expr, ...]:
@@ -50,21 +50,12 @@ class Expansion:
         return tuple((a, b) for a in self.jets for b in self.jets if covariance(a, b) in used)
 
 
-def change(jet: Expr) -> Expr:
-    return jet._replace(name=f"`{jet.name}")  # no column has a backtick in its name
-
-
 def covariance(first: Expr, second: Expr) -> Expr:
     return ex.variable(f"`{first.label}`{second.label}")
 
 
 def jets_of(term: Expr, axes: tuple[str, ...]) -> list[Expr]:
     return sorted(v for v in ex.variables(term) if v.name not in axes)
-
-
-@lru_cache(maxsize=1 << 14)
-def _tangent(term: Expr, axes: tuple[str, ...]) -> Expr:
-    return ex.add(*(ex.multiply(ex.partial(term, jet), change(jet)) for jet in jets_of(term, axes)))
 
 
 @lru_cache(maxsize=1 << 14)
