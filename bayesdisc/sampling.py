@@ -1,7 +1,8 @@
-"""The `draws` and `seed` options that every drawing verb takes."""
+"""Random draws: how many, and from which seed."""
 
 import numpy as np
 
+from bayesdisc.arrays import Floats, kernel
 from bayesdisc.errors import InputError, whole_number
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
@@ -17,6 +18,15 @@ def generator(seed: Seed) -> np.random.Generator:
         raise InputError(
             f"Expected `seed` to be a whole number from 0 up, or None, but got {seed!r}."
         ) from None
+
+
+@kernel
+def standard_normals(rng: np.random.Generator, count: int) -> Floats:
+    """numba makes them several times faster than NumPy."""
+    normals = np.empty(count)
+    for i in range(count):
+        normals[i] = rng.standard_normal()
+    return normals
 
 
 def check_draws(draws: int, width: int = 1) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,11 @@ MAX_VALUES = 2000  # parameters and starting values together
 
 @dataclass(frozen=True)
 class Run:
-    times: Floats  # its start, then each later time with a measurement
+    """A run of the table, or a piece of one."""
+
+    of: int  # which of the table's runs
+    rows: slice  # in the table
+    times: Floats  # its start, each later time with a measurement, and its end
     observations: slice
     at: Ints  # (its observations,): each one's place in `times`
     signals: dict[str, Signal]
@@ -81,33 +84,62 @@ class Experiment:
         p, d = len(self.dynamics.parameters), len(self.dynamics.states)
         return np.append(np.arange(p), p + run * d + np.arange(d))
 
-    def first_guess(self, state: Expr, run: int) -> tuple[float, float]:
-        """A starting value from the run's first measurements, and the state's usual size."""
+    def correlation(self, residuals: Floats) -> tuple[float, int]:
+        """Between each residual and the next of its run and quantity; and how many such pairs."""
+        order = np.argsort(self.quantity, kind="stable")
+        quantity, run = self.quantity[order], self.table.run[self.row[order]]
+        paired = (np.diff(quantity) == 0) & (np.diff(run) == 0)
+        size = np.sqrt(np.bincount(quantity, residuals[order] ** 2) / np.bincount(quantity))
+        even = residuals[order] / np.where(size > 0, size, 1.0)[quantity]
+        return float((even[1:] * even[:-1])[paired].sum() / len(even)), int(paired.sum())
+
+    @cached_property
+    def keys(self) -> Ints:
+        """(values,): rising numbers that stay with a value, however the runs are cut."""
+        p, d = len(self.dynamics.parameters), len(self.dynamics.states)
+        return np.append(np.arange(-p, 0), [run.rows.start * d + np.arange(d) for run in self.runs])
+
+    def first_guess(self, state: Expr, number: int) -> tuple[float, float]:
+        """A starting value from the run's measurements, and the state's usual size."""
+        run = self.runs[number]
+        rows = slice(*self.table.bounds[run.of : run.of + 2])
         for name, measured in self.measures.items():
             if measured in (state, ex.variable(state.name, state.axes[1:])):
-                rows = slice(*self.table.bounds[run : run + 2])
                 signal = sampled(self.table.t[rows], self.table.columns[name][rows])
                 if len(signal.t) > 1:
                     values = signal.values
                     values = values if measured == state else np.gradient(values, signal.t)
-                    return float(values[0]), float(abs(values).max()) or 1.0
+                    first = np.interp(run.times[0], signal.t, values)
+                    return float(first), float(abs(values).max()) or 1.0
         size = float(np.median(abs(self.y))) or 1.0
         return size, size
 
-    def in_pieces(self, most: int) -> "Experiment":
-        """With its runs cut into about `most` in all, each with a start of its own."""
+    @cached_property
+    def state_scale(self) -> Floats:
+        """(states,): the spread of each one's measurements, or else its usual size."""
+        spreads = dict(zip(self.measures.values(), self.spread, strict=True))
+        return np.array([spreads.get(x) or self.first_guess(x, 0)[1] for x in self.dynamics.states])
+
+    def even_cuts(self, most: int) -> list[Ints]:
+        """For each run, the rows at which its pieces would begin, for about `most` in all."""
         cuts = []
-        for first, last in pairwise(self.table.bounds):
-            rows = first + np.unique(self.table.t[first:last], return_index=True)[1]
-            count = np.clip(len(rows) // 3, 1, max(most // len(self.runs), 1))
-            cuts += [piece[0] for piece in np.array_split(rows, count)]
-        table = replace(
-            self.table, bounds=np.append(cuts, len(self.table.t)), runs=("",) * len(cuts)
-        )
-        runs = _runs(table, self.row, table.t[cuts], ())
-        whole = (self.runs[number].signals for number in self.table.run[cuts])
-        runs = tuple(replace(run, signals=s) for run, s in zip(runs, whole, strict=True))
-        return replace(self, table=table, runs=runs)
+        for run in self.runs:
+            rows = run.rows.start + np.unique(self.table.t[run.rows], return_index=True)[1]
+            count = np.clip(most // len(self.runs), 1, max(len(rows) - 1, 1))
+            cuts.append(rows[np.arange(count) * (len(rows) - 1) // count])
+        return cuts
+
+    def in_pieces(self, cuts: list[Ints]) -> "Experiment":
+        """With each run cut at those rows. Every piece has a start of its own."""
+        pieces = []
+        for run, rows in zip(self.runs, cuts, strict=True):
+            edges = np.append(rows, run.rows.stop)
+            times = np.concatenate([run.times[:1], self.table.t[rows[1:]], run.times[-1:]])
+            pieces += [
+                _run(self.table, self.row, slice(*edges[i : i + 2]), times[i : i + 2], run.signals)
+                for i in range(len(rows))
+            ]
+        return replace(self, runs=tuple(pieces))
 
     def first_guesses(self) -> Floats:
         """(2, values): each one's guess and size, taking 1 for a parameter."""
@@ -155,7 +187,7 @@ def read_experiment(
         notes.append(f"{stated.sum():,} value(s) repeat `start`, and do not count as measurements.")
     row, quantity = np.nonzero(np.isfinite(cells) & ~stated)
 
-    runs = _runs(table, row, begins, inputs)
+    runs = _whole_runs(table, row, begins, inputs)
     experiment = Experiment(dynamics, table, measures, runs, row, quantity, tuple(notes))
     if experiment.size > MAX_VALUES:
         raise InputError(
@@ -165,15 +197,20 @@ def read_experiment(
     return experiment
 
 
-def _runs(table: Table, row: Ints, begins: Floats, inputs: Iterable[str]) -> tuple[Run, ...]:
+def _whole_runs(table: Table, row: Ints, begins: Floats, inputs: Iterable[str]) -> tuple[Run, ...]:
     runs = []
     for number, begin in enumerate(begins):
         rows = slice(*table.bounds[number : number + 2])
-        own = slice(*np.searchsorted(row, [rows.start, rows.stop]).tolist())
-        times = np.union1d(table.t[row[own]], [begin, table.t[rows.stop - 1]])
         signals = {name: sampled(table.t[rows], table.columns[name][rows]) for name in inputs}
-        runs.append(Run(times, own, np.searchsorted(times, table.t[row[own]]), signals))
+        runs.append(_run(table, row, rows, np.array([begin, table.t[rows.stop - 1]]), signals))
     return tuple(runs)
+
+
+def _run(table: Table, row: Ints, rows: slice, span: Floats, signals: dict[str, Signal]) -> Run:
+    own = slice(*np.searchsorted(row, [rows.start, rows.stop]).tolist())
+    times = np.union1d(table.t[row[own]], span)
+    at = np.searchsorted(times, table.t[row[own]])
+    return Run(int(table.run[rows.start]), rows, times, own, at, signals)
 
 
 def _check_names(dynamics: Dynamics, measures: dict[str, Expr], table: Table) -> None:

@@ -34,6 +34,8 @@ class Linearised(NamedTuple):
     error: Floats  # (observations,)
     mean_slopes: Floats  # (observations, values)
     error_slopes: Floats  # (observations, values)
+    ends: Floats  # (runs, states)
+    end_slopes: Floats  # (runs, states, values)
 
 
 def _with_changes(expressions: tuple[Expr, ...], dynamics: Dynamics) -> tuple[Expr, ...]:
@@ -115,17 +117,25 @@ class Forward:
         experiment, p = self.experiment, len(self.experiment.dynamics.parameters)
         levels = np.empty((2, len(experiment.y)))
         slopes = np.zeros((2, len(experiment.y), len(values)))
+        d = len(experiment.dynamics.states)
+        ends = np.empty((len(experiment.runs), d))
+        end_slopes = np.zeros((*ends.shape, len(values)))
         for number, one in enumerate(experiment.runs):
             places = experiment.places(number)
             own, changes = values[places, None].repeat(len(places), 1), np.eye(len(places))
             start, parameters = (np.concatenate([own[s], changes[s]]) for s in np.s_[p:, :p])
-            measured = np.array(self._solve(self.tangent, number, start, parameters)[:2])
+            *both, end = self._solve(self.tangent, number, start, parameters)
+            measured, ends[number], end_slopes[number][:, places] = (
+                np.array(both),
+                end[:d, 0],
+                end[d:],
+            )
             quantity = experiment.quantity[one.observations]
             levels[:, one.observations] = measured[:, quantity, one.at, 0]
             slopes[:, one.observations, places] = measured[
                 :, quantity + len(experiment.measures), one.at
             ]
-        return Linearised(*levels, *slopes)
+        return Linearised(levels[0], levels[1], slopes[0], slopes[1], ends, end_slopes)
 
 
 def enough_steps(experiment: Experiment, values: Floats, rtol: float) -> int:

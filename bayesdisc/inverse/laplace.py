@@ -7,10 +7,12 @@ import numpy as np
 from scipy.special import softmax
 
 from bayesdisc.arrays import Floats
+from bayesdisc.inverse.forward import LANES
 from bayesdisc.inverse.mode import Mode
 from bayesdisc.progress import progress
 
 MOST_DIMENSIONS, FEWEST_PARTICLES, MOST_STAGES, MOST_SWEEPS = 40, 1000, 8, 25
+EXACT = 0.98  # the effective share of Gaussian draws, reweighted, from which they need no moving
 FREEDOM = 8  # of the Student distribution that proposes moves
 
 
@@ -19,7 +21,8 @@ class Laplace:
     """The Gaussian approximation at the posterior's mode.
 
     corrected: Anneal its draws to the exact posterior, which has heavier tails where the data
-        are few. This is skipped above 40 unknowns, and for a fit that comes with a warning.
+        are few. This is skipped above 40 unknowns, for a fit that comes with a warning, and
+        where the Gaussian is already as good.
     """
 
     corrected: bool = True
@@ -28,7 +31,7 @@ class Laplace:
     def draw(self, mode: Mode, draws: int, rng: np.random.Generator) -> tuple[Floats, bool]:
         """Positions (dimensions, draws), and whether they can be relied on."""
         size = len(mode.position)
-        if not self.corrected or size > MOST_DIMENSIONS or not mode.sound:
+        if not self.corrected or size > MOST_DIMENSIONS or not mode.sound or _gaussian(mode):
             return mode.draws(rng.standard_normal((size, draws))), True
         particles, mixed = _anneal(
             mode, rng.standard_normal((size, max(draws, FEWEST_PARTICLES))), rng
@@ -36,12 +39,22 @@ class Laplace:
         return mode.draws(particles[:, :draws]), mixed
 
 
+def _excess(mode: Mode, points: Floats) -> Floats:
+    """The log of the posterior over the Gaussian, in coordinates where that is the standard one."""
+    return mode.density(mode.draws(points)) + 0.5 * (points**2).sum(axis=0)
+
+
+def _gaussian(mode: Mode) -> bool:
+    ratios = _excess(mode, np.random.default_rng(0).standard_normal((len(mode.position), LANES)))
+    return bool(np.isfinite(ratios).all()) and _survivors(1.0, ratios) > EXACT
+
+
 def _anneal(mode: Mode, particles: Floats, rng: np.random.Generator) -> tuple[Floats, bool]:
-    """Sequential Monte Carlo, in coordinates where the Gaussian is the standard one."""
+    """Sequential Monte Carlo, in those coordinates."""
 
     def excess(points: Floats) -> Floats:
         bar.update()
-        return mode.density(mode.draws(points)) + 0.5 * (points**2).sum(axis=0)
+        return _excess(mode, points)
 
     count, heat, stride = particles.shape[1], 0.0, 1.0
     with progress("Drawing", unit="sweep") as bar:

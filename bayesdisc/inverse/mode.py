@@ -6,11 +6,13 @@ import numpy as np
 
 from bayesdisc.arrays import Floats, Mask
 from bayesdisc.errors import InputError
+from bayesdisc.inverse.attempts import best_fit
+from bayesdisc.inverse.climb import Hill
 from bayesdisc.inverse.density import LEAST_NOISE, NOISE_WIDTH, USUAL_NOISE, Density
 from bayesdisc.inverse.experiment import Experiment
 from bayesdisc.inverse.forward import MAX_STEPS, Forward, enough_steps
 from bayesdisc.inverse.priors import WIDTH, Priors
-from bayesdisc.inverse.search import climb, correlation, search
+from bayesdisc.inverse.search import Search
 
 RTOL = 1e-2  # of the first grids; the last one is judged against the noise
 CLEAN = 1e-5  # residuals, as a share of the spread
@@ -40,29 +42,35 @@ class Mode:
 def find_mode(
     experiment: Experiment, priors: Priors, steps: int | None, solver_error: bool
 ) -> Mode:
-    def on_grid(count: int) -> Forward:
-        return Forward(experiment, count, solver_error)
-
-    def needed(z: Floats) -> int:
-        return enough_steps(experiment, priors.filled(priors(z).value), RTOL)
-
+    """Its experiment has more runs than this one if the search had to cut them."""
     _check_enough(experiment, priors)
-    count = steps or min(2 * needed(priors.guess[:, None]), MAX_STEPS)
-    z = search(experiment, priors, count)
-    # A grid that is too coarse for the true values holds the search back where it turns unstable.
-    while steps is None and (more := needed(z[:, None])) > count:
-        count = min(2 * more, MAX_STEPS)
-        z = search(experiment, replace(priors.reaching(z), guess=z), count)
-    mode = _settle(Density(on_grid(steps or min(count, 2 * more)), priors.reaching(z)), z)
-    if steps is not None:
+    count = steps or min(2 * _needed(experiment, priors, priors.guess[:, None]), MAX_STEPS)
+    search = Search(experiment, priors, count)
+    while True:
+        found = best_fit(search)
+        experiment, count, z = found.search.experiment, found.search.steps, found.point.z
+        priors = found.search.priors.reaching(z)
+        # A grid too coarse for the true values holds the search back where it turns unstable.
+        if steps or (more := _needed(experiment, priors, z[:, None])) <= count:
+            break
+        search = Search(experiment, replace(priors, guess=z), min(2 * more, MAX_STEPS))
+    count = count if steps else min(count, 2 * more)
+    mode = _settle(Density(Forward(experiment, count, solver_error), priors), z)
+    if steps:
         return mode
 
     normals = np.random.default_rng(0).standard_normal((len(mode.position), 32))
-    count = needed(mode.draws(normals)[: len(z)]) if mode.sound else more
+    count = _needed(experiment, priors, mode.draws(normals)[: len(z)]) if mode.sound else more
     checked = replace(mode.density, forward=Forward(experiment, count))
     harm = np.nan_to_num((checked.predict(mode.position[:, None])[1].v ** 2).sum())
     count = int(min(count * np.clip((harm / HARMLESS) ** (1 / 6), 1, 20), MAX_STEPS))
-    return _settle(replace(mode.density, forward=on_grid(count)), mode.position[: len(z)])
+    density = replace(mode.density, forward=Forward(experiment, count, solver_error))
+    return _settle(density, mode.position[: len(z)])
+
+
+def _needed(experiment: Experiment, priors: Priors, z: Floats) -> int:
+    """The steps for these cases (unknowns, cases)."""
+    return enough_steps(experiment, priors.filled(priors(z).value), RTOL)
 
 
 def _check_enough(experiment: Experiment, priors: Priors) -> None:
@@ -80,10 +88,11 @@ def _settle(density: Density, z: Floats) -> Mode:
     spread = forward.experiment.spread[density.noisy]
     position = np.append(z, np.zeros(len(spread)))
     for _ in range(20):
-        best = climb(forward, priors, position[:k], density.sd(position))
+        hill = Hill(forward, priors, density.sd(position))
+        best = hill.climb(position[:k])
         if not np.isfinite(best.score):
             raise InputError("The solution or its derivatives are not finite at the best fit.")
-        root = _root(best.design, priors.curvature(best.z))
+        root = hill.root(best)
         # Each quantity pays for its share of the fitted values, or its noise would come out low.
         freedom = np.maximum(density.by_quantity(1 - ((best.design @ root) ** 2).sum(axis=1)), 0.5)
         noise = density.noise(position) * np.sqrt(density.by_quantity(best.residuals**2) / freedom)
@@ -97,7 +106,7 @@ def _settle(density: Density, z: Floats) -> Mode:
     trust, misfits = _misfit(experiment, best.residuals, shares, k)
     clean = bool(abs(shares).max() < CLEAN)
     whole = np.diag(np.append(np.zeros(k), (2 * trust * freedom + NOISE_WIDTH**-2) ** -0.5))
-    whole[:k, :k] = _root(np.sqrt(trust) * best.design, priors.curvature(best.z))
+    whole[:k, :k] = hill.root(best._replace(design=np.sqrt(trust) * best.design))
     undetermined = np.linalg.norm(whole[:k], axis=1) > 0.2 * WIDTH * priors.size
     return Mode(
         replace(density, trust=trust),
@@ -109,17 +118,12 @@ def _settle(density: Density, z: Floats) -> Mode:
     )
 
 
-def _root(design: Floats, curvature: Floats) -> Floats:
-    """Of the inverse of JᵀJ + diag(curvature). QR keeps the digits that ridges need."""
-    return np.linalg.inv(np.linalg.qr(np.vstack([design, np.diag(np.sqrt(curvature))]), mode="r"))
-
-
 def _misfit(
     experiment: Experiment, residuals: Floats, shares: Floats, unknowns: int
 ) -> tuple[float, tuple[str, ...]]:
     """The share of the observations that count, if the residuals are more than white noise."""
     faults, trust = [], 1.0
-    rho, pairs = correlation(experiment, residuals)
+    rho, pairs = experiment.correlation(residuals)
     exact = np.std(residuals) < 0.5 and np.isfinite(experiment.known_sd).all()
     if rho * np.sqrt(pairs) > 3.5 and not exact:
         faults.append(f"neighbouring residuals are correlated ({rho:.2f})")

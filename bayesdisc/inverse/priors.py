@@ -55,12 +55,15 @@ class Priors:
         bend = (self(z - step).slope - self(z + step).slope) / (2 * step)
         return np.fmax(bend, (WIDTH * self.size) ** -2.0)
 
-    def for_pieces(self, pieces: Experiment) -> "Priors":
-        """The same for the parameters, with every start unknown."""
-        p, (guess, size) = len(pieces.dynamics.parameters), pieces.first_guesses()
-        guess[:p], size[:p] = self.guess[:p], self.size[:p]
-        given = tuple(entry for entry in self.given if entry[0].max() < p)
-        return Priors(guess, np.arange(len(guess)), guess, size, given)
+    def for_pieces(self, whole: Experiment, pieces: Experiment) -> "Priors":
+        """The same for the values that were there before the cuts. The new starts are unknown."""
+        old, (values, size) = np.searchsorted(pieces.keys, whole.keys), pieces.first_guesses()
+        values[old] = self.values
+        values[old[self.places]], size[old[self.places]] = self.guess, self.size
+        places = np.setdiff1d(np.arange(pieces.size), np.delete(old, self.places))
+        moved = np.searchsorted(places, old[self.places])
+        given = tuple((moved[unknowns], distribution) for unknowns, distribution in self.given)
+        return Priors(values, places, values[places], size[places], given)
 
     def reaching(self, z: Floats) -> "Priors":
         """Wide enough for a fit that lies far from a poor guess."""

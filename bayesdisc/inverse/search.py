@@ -1,132 +1,119 @@
-"""Find the best fit from a first guess that may be poor."""
+"""The ways to reach a fit from a guess, and the measures of the fit that they reach."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from bayesdisc.arrays import Floats
-from bayesdisc.errors import InputError
+from bayesdisc.arrays import Floats, Ints
+from bayesdisc.inverse.climb import Hill, Point
 from bayesdisc.inverse.experiment import Experiment
-from bayesdisc.inverse.forward import LANES, Forward, Linearised
-from bayesdisc.inverse.likelihood import likelihood
+from bayesdisc.inverse.forward import LANES, Forward
 from bayesdisc.inverse.priors import Priors
-from bayesdisc.progress import progress
 
+SD = 0.03  # the noise that the search assumes, as a share of each quantity's spread
 HORIZONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0)  # shares of each run
-PIECES = 32
-RESTARTS, SCREENED = 3, 4 * LANES  # per horizon that is screened
+RESTARTS, SCREENED = 3, 4 * LANES  # the guesses kept, of those scattered
+GROWTH = 30  # of an error along a run, below which there is no chaos to look for
 
 
-class Point(NamedTuple):
-    z: Floats
-    score: float  # the log density, at fixed noise
-    gradient: Floats
-    design: Floats  # (observations, unknowns)
-    residuals: Floats  # (observations,): in sd
+@dataclass(frozen=True)
+class Search:
+    experiment: Experiment
+    priors: Priors
+    steps: int  # of the longest run
 
+    @cached_property
+    def sd(self) -> Floats:
+        return SD * self.experiment.spread[self.experiment.quantity]
 
-def point(forward: Forward, priors: Priors, z: Floats, sd: Floats) -> Point:
-    """An observation of infinite sd is left out."""
-    mapped, used = priors(z), np.isfinite(sd)
-    about = Linearised(*(part[used] for part in forward.linearise(priors.filled(mapped.value))))
-    fit = likelihood(forward.experiment.y[used], about.mean, about.error, sd[used])
-    gradient = fit.gradients(about)[0][priors.places] * mapped.stretch + mapped.slope
-    design = fit.design(about)[:, priors.places] * mapped.stretch
-    score = fit.log + mapped.log_density.sum() if np.isfinite(gradient @ gradient) else -np.inf
-    return Point(z, float(score), gradient, design, fit.residuals)
+    @cached_property
+    def share(self) -> Floats:
+        """(observations,): how far along its run each one lies."""
+        runs = self.experiment.runs
+        return np.concatenate([(r.times[r.at] - r.span[0]) / np.ptp(r.span) for r in runs])
 
+    @cached_property
+    def horizons(self) -> list[float]:
+        enough = 2 * len(self.priors.guess)
+        return [h for h in HORIZONS if (self.share <= h).sum() >= enough or h == 1]
 
-def climb(forward: Forward, priors: Priors, z: Floats, sd: Floats, rounds: int = 60) -> Point:
-    """Levenberg and Marquardt's method."""
-    best, damping = point(forward, priors, z, sd), 1e-3
-    for _ in range(rounds if np.isfinite(best.score) else 0):
-        information = best.design.T @ best.design + np.diag(priors.curvature(best.z))
-        unit = np.sqrt(np.diag(information))
-        scaled = information / unit / unit[:, None] + damping * np.eye(len(z))
-        step = np.linalg.solve(scaled, best.gradient / unit) / unit
-        # The gain is judged against the misfit that is left, whose scale may be arbitrary.
-        if not step @ best.gradient > 1e-5 * min(np.mean(best.residuals**2), 1):
-            break
-        trial = point(forward, priors, best.z + step, sd)
-        if trial.score > best.score:
-            best, damping = trial, max(damping / 10, 1e-12)
-        else:
-            damping = max(8 * damping, 1e-6)
-    return best
+    def hill(self, horizon: float = 1.0) -> Hill:
+        forward = Forward(self.experiment, self.steps, solver_error=False, horizon=horizon)
+        return Hill(forward, self.priors, np.where(self.share <= horizon, self.sd, np.inf))
 
+    def in_pieces(self, cuts: list[Ints]) -> "Search":
+        pieces = self.experiment.in_pieces(cuts)
+        steps = int(np.ceil(self.steps * pieces.longest / self.experiment.longest))
+        return Search(pieces, self.priors.for_pieces(self.experiment, pieces), steps)
 
-def correlation(experiment: Experiment, residuals: Floats) -> tuple[float, int]:
-    """Between each residual and the next of its run and quantity; and how many such pairs."""
-    order = np.argsort(experiment.quantity, kind="stable")
-    quantity, run = experiment.quantity[order], experiment.table.run[experiment.row[order]]
-    paired = (np.diff(quantity) == 0) & (np.diff(run) == 0)
-    size = np.sqrt(np.bincount(quantity, residuals[order] ** 2) / np.bincount(quantity))
-    even = residuals[order] / np.where(size > 0, size, 1.0)[quantity]
-    return float((even[1:] * even[:-1])[paired].sum() / len(even)), int(paired.sum())
+    def grown(self, z: Floats, first: float = 1.0) -> "Found":
+        """Short horizons have few false optima, so they lead the way to the whole record."""
+        for horizon in (h for h in self.horizons if h >= first):
+            point = self.hill(horizon).climb(z, 25)
+            z = point.z
+        return Found(self, point)
 
-
-def search(experiment: Experiment, priors: Priors, steps: int) -> Floats:
-    """z. Short horizons have few false optima, so they lead the way to the whole record."""
-    sd = 0.03 * experiment.spread[experiment.quantity]
-    share = np.concatenate([(r.times[r.at] - r.span[0]) / np.ptp(r.span) for r in experiment.runs])
-    enough = [h for h in HORIZONS if (share <= h).sum() >= 2 * len(priors.guess) or h == 1]
-    forward = {h: Forward(experiment, steps, solver_error=False, horizon=h) for h in enough}
-
-    def grown(z: Floats, first: float) -> Point:
-        for horizon in (h for h in enough if h >= first):
-            found = climb(forward[horizon], priors, z, np.where(share <= horizon, sd, np.inf), 25)
-            z = found.z
-        bar.update()
-        return found
-
-    def convincing(found: Point) -> bool:
-        if not np.isfinite(found.score):
-            return False
-        rho, pairs = correlation(experiment, found.residuals)
-        size = np.sqrt(np.mean(found.residuals**2))
-        return bool(size < 0.3 or (size < 15 and rho * np.sqrt(pairs) < 1.5))
-
-    def screened(horizon: float) -> Floats:
+    def screened(self, horizon: float = 1.0) -> Floats:
         """The most promising (RESTARTS, unknowns) of many guesses scattered about the first."""
+        priors, hill = self.priors, self.hill(horizon)
         rng = np.random.default_rng(0)  # the best fit must not depend on the user's seed
         stretch = np.expm1(rng.normal(0, 1.5, (SCREENED, len(priors.guess))))
-        stretch[:, priors.places >= len(experiment.dynamics.parameters)] *= (
-            rng.random((SCREENED, 1)) < 0.25
-        )
+        starts = priors.places >= len(self.experiment.dynamics.parameters)
+        stretch[:, starts] *= rng.random((SCREENED, 1)) < 0.25
         guesses = priors.guess + stretch * np.copysign(priors.size, priors.guess)
-        used, misfits = share <= horizon, []
-        for block in np.split(guesses.T, SCREENED // LANES, axis=1):
-            mean = forward[horizon].predict(priors.filled(priors(block).value)).mean
-            misfits.append((((experiment.y - mean.T) / sd)[:, used] ** 2).sum(axis=1))
-        return guesses[np.argsort(np.concatenate(misfits))[:RESTARTS]]
+        blocks = np.split(guesses, SCREENED // LANES)
+        squares = np.concatenate([self.squares(hill, block) for block in blocks])
+        return guesses[np.argsort(squares)[:RESTARTS]]
 
-    def piecewise() -> Floats:
-        """A guess from short pieces of the runs, within which errors have no time to grow."""
-        pieces, p = experiment.in_pieces(PIECES), len(experiment.dynamics.parameters)
-        short = Forward(pieces, int(steps * pieces.longest / experiment.longest) + 2, False)
-        theirs = priors.for_pieces(pieces)
-        return np.append(climb(short, theirs, theirs.guess, sd).z[:p], priors.guess[p:])
+    def squares(self, hill: Hill, z: Floats) -> Floats:
+        """The sum of the squared residuals, for each of z (guesses, unknowns)."""
+        mean = hill.forward.predict(self.priors.filled(self.priors(z.T).value)).mean
+        return (((self.experiment.y - mean.T) / self.sd)[:, np.isfinite(hill.sd)] ** 2).sum(axis=1)
 
-    def attempts() -> Iterator[Point]:
-        yield grown(priors.guess, 1.0)
-        z = piecewise()
-        yield grown(z, 1.0)
-        yield grown(z, 0.25)
-        yield grown(priors.guess, 0.0)
-        for horizon in enough[-3:]:
-            yield from (grown(z, horizon) for z in screened(horizon))
+    def tied(self, z: Floats, slacks: tuple[float, ...]) -> "Found":
+        """Multiple shooting: tie each piece to the next, with each slack (in noise sd) in turn.
 
-    found: list[Point] = []
-    with progress("Fitting", unit="start") as bar:
-        for attempt in attempts():
-            found.append(attempt)
-            best = max(found, key=lambda p: p.score)
-            if convincing(best):
-                break
-    if not np.isfinite(best.score):
-        raise InputError(
-            f"With {steps:,} steps, the solution is not finite at the first guess, nor at "
-            "any other that was tried. Give a better guess or `start`, or more `steps`."
-        )
-    return best.z
+        Within a piece an error has no time to grow, so even chaos makes few false optima.
+        """
+        hill, samples = self.hill(), np.mean([len(run.times) - 1 for run in self.experiment.runs])
+        noise = SD * self.experiment.state_scale / np.sqrt(samples)
+        for slack in slacks:
+            point = replace(hill, slack=slack * noise).climb(z, 25, tolerance=1e-2)
+            z = point.z
+        return Found(self, point)
+
+
+@dataclass(frozen=True)
+class Found:
+    search: Search
+    point: Point
+
+    @property
+    def misfit(self) -> float:
+        """The variance of the noise that this fit implies, in units of SD²."""
+        residuals, freedom = self.point.residuals, len(self.point.residuals) - len(self.point.z)
+        return residuals @ residuals / max(freedom, 1) if self.point.score > -np.inf else np.inf
+
+    @cached_property
+    def wild(self) -> bool:
+        """Whether errors grow so much along a run that draws about the fit would leave the data."""
+        search, point, experiment = self.search, self.point, self.search.experiment
+        if not np.isfinite(self.misfit):
+            return True
+        p, scale = len(experiment.dynamics.parameters), experiment.state_scale
+        starts = search.priors.filled(search.priors(point.z).value)[p:]
+        # Growth from a tiny start is not chaos, so a change is at most as large as its start.
+        changes = np.minimum(abs(starts), np.resize(scale, len(starts)))
+        if abs(point.end_slopes[..., p:] * changes / scale[:, None]).max() < GROWTH:
+            return False
+        hill, normals = search.hill(), np.random.default_rng(0).standard_normal((len(point.z), 16))
+        draws = point.z + np.sqrt(self.misfit) * (hill.root(point) @ normals).T
+        # If the posterior were Gaussian, each unknown would add about 1 to χ².
+        added = np.median(search.squares(hill, draws)) - point.residuals @ point.residuals
+        return not added < 3 * len(point.z) * self.misfit
+
+    def z_for(self, coarser: Search) -> Floats:
+        """The unknowns that are left when there are fewer pieces."""
+        own, theirs = (s.experiment.keys[s.priors.places] for s in (self.search, coarser))
+        return self.point.z[np.isin(own, theirs)]

@@ -14,6 +14,7 @@ from bayesdisc.results.build import DRAW, draw_coordinates, measurements
 from bayesdisc.results.container import Result, group, settings
 from bayesdisc.results.figures import with_error
 from bayesdisc.results.fitted import Addend, FittedEquation
+from bayesdisc.sampling import standard_normals
 from bayesdisc.solver.dynamics import read_equations
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.library import Term
@@ -33,35 +34,38 @@ def parameter_names(experiment: Experiment) -> list[str]:
 
 
 def value_names(experiment: Experiment) -> list[str]:
-    """The parameters, then each run's states."""
-    runs, labels = experiment.table.runs, experiment.dynamics.labels
-    starts = [f"{x} in run {run}" if len(runs) > 1 else x for run in runs for x in labels]
+    """The parameters, then the states of each run or piece."""
+    runs, starts = experiment.table.runs, []
+    for one in experiment.runs:
+        where = f" in run {runs[one.of]}" if len(runs) > 1 else ""
+        if one.rows.start > experiment.table.bounds[one.of]:
+            where += f" at t = {one.times[0]:.10g}"
+        starts += [label + where for label in experiment.dynamics.labels]
     return parameter_names(experiment) + starts
 
 
 def groups(density: Density, positions: Floats, rng: np.random.Generator) -> dict[str, xr.Dataset]:
     """From positions (chain, draw, dimensions)."""
     experiment, flat = density.forward.experiment, positions.reshape(-1, positions.shape[2]).T
-    table, names, quantities = (
-        experiment.table,
-        value_names(experiment),
-        np.array([*experiment.measures]),
-    )
+    table, names = experiment.table, value_names(experiment)
+    quantities, count = np.array([*experiment.measures]), flat.shape[1]
 
     def by_draw(array: Floats) -> Floats:
         return array.T.reshape(*positions.shape[:2], *array.shape[:-1])
 
-    ends, scores, replicas = [], [], []
+    predicted = count * len(experiment.y) <= MOST_PREDICTIONS
+    ends = np.empty((len(experiment.dynamics.states), count))
+    scores, replicas = np.empty((2, count if predicted else 0, len(experiment.y)))
     moments = np.zeros((3, len(experiment.y)))  # of the residuals, over the draws that are finite
-    for block in np.array_split(flat, -(-flat.shape[1] // LANES), axis=1):
-        (mean, error, end), fit = density.predict(block)
-        ends.append(end)
-        gaps = fit.residuals * fit.sd
-        moments += np.nansum([np.isfinite(gaps), gaps, gaps**2], axis=2)
-        if flat.shape[1] * len(mean) <= MOST_PREDICTIONS:
-            scores.append(fit.pointwise())
-            noise = fit.sd * rng.standard_normal(mean.shape)
-            replicas.append(mean + error * rng.standard_normal(mean.shape[1]) + noise)
+    for block in (slice(i, i + LANES) for i in range(0, count, LANES)):
+        (mean, error, ends[:, block]), fit = density.predict(flat[:, block])
+        finite = np.isfinite(fit.residuals)
+        gaps = np.where(finite, fit.residuals * fit.sd, 0.0)
+        moments += finite.sum(axis=1), gaps.sum(axis=1), np.vecdot(gaps, gaps)
+        if predicted:
+            scores[block] = fit.pointwise().T
+            noise = fit.sd * standard_normals(rng, mean.size).reshape(mean.shape)
+            replicas[block] = (mean + error * rng.standard_normal(mean.shape[1]) + noise).T
 
     values, p = density.values(flat), len(experiment.dynamics.parameters)
     starts = density.priors.places[density.priors.places >= p]
@@ -70,7 +74,7 @@ def groups(density: Density, positions: Floats, rng: np.random.Generator) -> dic
     for name, dim, labels, array in [
         ("start", "start_of", np.array(names)[starts], values[starts]),
         ("noise_sd", "quantity", quantities[density.noisy], density.noise(flat)),
-        ("end_state", "state", np.array(experiment.dynamics.labels), np.hstack(ends)),
+        ("end_state", "state", np.array(experiment.dynamics.labels), ends),
     ]:
         if len(labels):
             variables[name], coordinates[dim] = ((*DRAW, dim), by_draw(array)), labels
@@ -87,11 +91,11 @@ def groups(density: Density, positions: Floats, rng: np.random.Generator) -> dic
         "fit": _fit(experiment, *moments[1:] / moments[0]),
     } | {
         name: xr.Dataset(
-            {"y": ((*DRAW, "observation"), by_draw(np.hstack(parts)))},
+            {"y": ((*DRAW, "observation"), by_draw(array.T))},
             draw_coordinates(positions) | where,
         )
-        for name, parts in (("log_likelihood", scores), ("posterior_predictive", replicas))
-        if parts
+        for name, array in (("log_likelihood", scores), ("posterior_predictive", replicas))
+        if predicted
     }
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bayesdisc.arrays import Floats, Ints, kernel
+from bayesdisc.arrays import Floats, Ints
+from bayesdisc.sampling import standard_normals
 from bayesdisc.terms.program import Program, run
 
 # (time, states (d, lanes), parameters (p, lanes or 1)) -> slopes (d, lanes)
@@ -91,16 +92,7 @@ class Noise(NamedTuple):
     sampled: bool = True  # interrogate at a sampled state, not at the predicted mean
 
     def normals(self, *shape: int) -> Floats:
-        return _standard_normals(self.rng, math.prod(shape)).reshape(shape)
-
-
-@kernel
-def _standard_normals(rng: np.random.Generator, count: int) -> Floats:
-    """They are most of the solver's cost, and numba makes them several times faster than NumPy."""
-    normals = np.empty(count)
-    for i in range(count):
-        normals[i] = rng.standard_normal()
-    return normals
+        return standard_normals(self.rng, math.prod(shape)).reshape(shape)
 
 
 class Run(NamedTuple):

@@ -98,8 +98,16 @@ def estimate(
                     "The posterior is far from Gaussian, and the draws may not reach its tails. "
                     "Use method=NUTS(), or give priors."
                 )
+    fitted = mode.density.forward.experiment
+    if len(fitted.runs) > len(experiment.runs):
+        notes += (
+            "The path is too sensitive to its start to be fitted whole, so it was fitted in "
+            f"{len(fitted.runs)} pieces, each with a start of its own.",
+        )
     if mode.undetermined.any():
-        vague = np.array(labelled.value_names(experiment))[priors.places[mode.undetermined]]
+        vague = np.array(labelled.value_names(fitted))[
+            mode.density.priors.places[mode.undetermined]
+        ]
         ambiguities.append(
             f"The data do not determine {', '.join(vague)}; at most they fix a combination. Put a "
             "number in the place of one, give priors, or measure more."

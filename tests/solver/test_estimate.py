@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import simulated
 from estimate_coverage import EQUATIONS, START, TRUTH, T, hits, noisy
 from scipy import stats
 
@@ -73,6 +74,35 @@ def test_poor_guesses_and_unknown_starts(guess):
     assert result["posterior"]["start"].mean(["chain", "draw"]).values == pytest.approx(
         TRUTH[0], rel=0.15
     )
+
+
+LORENZ = {"x_t": "s*(y - x)", "y_t": "x*(r - z) - y", "z_t": "x*y - b*z"}
+
+
+def lorenz(t, seed):
+    def rates(_, x, y, z):
+        return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
+
+    runs = [simulated.run(rates, t, x=x, y=y, z=22) for x, y in [(1, 5), (-8, -9)]]
+    return simulated.noisy(runs, 0.05, seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chaos_with_two_samples_a_turn(seed):
+    data, guess = lorenz(np.linspace(0, 5, 16), seed), {"s": 6, "r": 40, "b": 1.5}
+    result = bd.estimate(data, LORENZ, guess, method=bd.Laplace(corrected=False), draws=200, seed=0)
+    assert_finds(result, {"s": 10, "r": 28, "b": 8 / 3}, 0.05)
+
+
+def test_a_long_chaotic_record_is_fitted_in_pieces():
+    data, guess = lorenz(np.linspace(0, 16, 161), 0)[0], {"s": 8, "r": 30, "b": 2}
+    method = bd.Laplace(corrected=False)
+    result = bd.estimate(data[:-1], LORENZ, guess, start={"z": 22}, method=method, seed=0)
+    assert_finds(result, {"s": 10, "r": 28, "b": 8 / 3}, 0.02)
+    assert "pieces" in str(bd.equations(result))
+    assert "z" not in result["posterior"]["start_of"]
+    ahead = bd.forecast(result, [16], draws=100, seed=0).median("draw")
+    assert [ahead[x].item() for x in "xyz"] == pytest.approx(data.values[-1, 1:], abs=1.5)
 
 
 def test_unmeasured_states_and_observation_maps():
