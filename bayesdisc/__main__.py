@@ -1,5 +1,5 @@
 """`python -m bayesdisc` is the `bayesdisc` command."""
 
-from bayesdisc.cli import main
+from bayesdisc.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

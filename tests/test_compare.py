@@ -39,6 +39,22 @@ def test_loo_and_waic_match_exact_leave_one_out(method):
     assert elpd(bd.waic(result), "waic") == pytest.approx(sum(exact), abs=0.4)
 
 
+@pytest.mark.parametrize("spread", [1, 60], ids=["tame", "one row rules"])
+def test_loo_is_that_of_arviz(spread):
+    rng = np.random.default_rng(0)
+    design = rng.standard_normal((60, 3))
+    design[0] *= spread
+    target = design[:, :2].sum(1) + 0.1 * rng.standard_normal(60)
+    results = {n: bd.regress(design[:, :n], target, seed=0) for n in (2, 3)}
+    ours = bd.compare(results)
+    for name, result in results.items():
+        theirs = az.loo(result, reff=1.0)
+        # ArviZ 0.x takes one more draw into the tail.
+        within = 1e-8 if uses_datatree() else 0.05
+        assert elpd(ours.loc[name], "loo") == pytest.approx(elpd(theirs, "loo"), abs=within)
+        assert ours["se"][name] == pytest.approx(theirs["se"], rel=0.01)
+
+
 @pytest.mark.skipif(uses_datatree(), reason="ArviZ 1 has no WAIC")
 def test_waic_is_that_of_arviz():
     result = bd.discover(oscillator(), ["x", "y"], seed=0)
@@ -93,11 +109,14 @@ def test_a_pareto_warning_names_its_result():
     assert {"a: ", "b: "} <= {str(warning.message)[:3] for warning in caught}
 
 
-def test_a_large_result_gets_its_predictions_when_compared():
-    data = oscillator(samples=1001)
-    results = {name: bd.discover(data, lib, draws=100, seed=0) for name, lib in LIBRARIES.items()}
-    assert bd.compare(results, "waic").index[0] == "whole"
-    assert not hasattr(results["whole"], "log_likelihood")
+@pytest.mark.filterwarnings("ignore::bayesdisc.MisfitWarning")
+def test_a_large_result_scores_the_same_with_and_without_its_predictions():
+    data = noisy_states(sd=0.01, samples=1001)
+    data.loc[::50, "x"] += 0.5
+    bare = bd.discover(data, ["x", "y"], draws=100, seed=0)
+    table = bd.compare({"bare": bare, "whole": bd.with_predictions(bare)})
+    assert table["elpd_diff"].values == pytest.approx([0, 0], abs=1e-8)
+    assert not hasattr(bare, "log_likelihood")
 
 
 @pytest.mark.parametrize(

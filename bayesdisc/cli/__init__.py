@@ -1,5 +1,6 @@
 """The `bayesdisc` command: arguments in, text out."""
 
+import gc
 import io
 import os
 import sys
@@ -9,6 +10,16 @@ from typing import Any
 
 from bayesdisc.cli.arguments import parser
 from bayesdisc.errors import InputError
+
+
+def program() -> int:
+    """`main`, in a process of its own."""
+    # Imports make a million lasting objects. Searching them for garbage, as they come and again
+    # on exit, would take a third of a short command's time.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

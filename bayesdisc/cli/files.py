@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import xarray as xr
+
 from bayesdisc.errors import InputError
 from bayesdisc.results.container import Result, settings
 
@@ -17,10 +19,8 @@ PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 def open_result(name: str) -> Result:
     if not Path(name).is_file():
         raise InputError(f"There is no file {name!r}. Check the path.")
-    import arviz as az
-
     try:
-        result = az.from_netcdf(name, engine="h5netcdf")
+        result = xr.open_datatree(name, engine="h5netcdf")  # ArviZ takes a second to import
     except (OSError, ValueError):
         raise InputError(
             f"Expected a saved result, but {name} is not a whole netCDF file. "

@@ -1,6 +1,7 @@
 """The groups `log_likelihood` and `posterior_predictive`."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
@@ -12,6 +13,13 @@ from bayesdisc.results.build import DRAW, draw_coordinates
 from bayesdisc.sampling import MAX_CELLS
 
 UNASKED = 2000  # observed values, up to which a result comes with predictions
+_AT_ONCE = 30_000  # predictions, so that the work stays in the cache
+
+
+def blocks(count: int, width: int) -> Iterator[slice]:
+    """Of `count` rows, each with `width` predictions."""
+    step = max(1, _AT_ONCE // width)
+    return (slice(i, i + step) for i in range(0, count, step))
 
 
 def prediction_groups(
@@ -23,7 +31,7 @@ def prediction_groups(
 ) -> dict[str, xr.Dataset]:
     """From draws of the predictor's weights (chain, draw, columns) and β (chain, draw, blocks)."""
     y, shape = observed.variables["y"].values, (*beta.shape[:2], -1)
-    weights, root = weights.reshape(beta[..., 0].size, -1), np.sqrt(beta.reshape(-1, beta.shape[2]))
+    weights, root = _by_draw(weights, beta)
     if 2 * len(weights) * len(y) > MAX_CELLS:
         raise InputError(
             f"Expected at most {MAX_CELLS // 2:,} predictions, but {len(weights):,} draws of "
@@ -31,18 +39,10 @@ def prediction_groups(
         )
     log_likelihood, replicas = np.empty((2, len(weights), len(y)))
     share, wide = predictor.outliers or (0.0, predictor.sd)
-    step = max(1, 30_000 // len(y))  # draws at a time, so that the work stays in the cache
-    log_sd = np.log(np.sqrt(2 * np.pi) * predictor.sd)
-    for part in (slice(i, i + step) for i in range(0, len(weights), step)):
-        mean, density = replicas[part], log_likelihood[part]
-        np.matmul(weights[part], predictor.design.T, out=mean)
+    for part in blocks(len(weights), len(y)):
+        mean = np.matmul(weights[part], predictor.design.T, out=replicas[part])
         mean += predictor.offset
-        _log_gaussian(y, mean, predictor.sd, log_sd, root[part], predictor.block, density)
-        if share:
-            tail = np.log(share / (np.sqrt(2 * np.pi) * wide)) - 0.5 * np.square((y - mean) / wide)
-            density += np.log1p(-share)
-            # np.logaddexp is not vectorised, and takes several times as long.
-            density[:] = np.maximum(density, tail) + np.log1p(np.exp(-np.abs(density - tail)))
+        _log_density(predictor, y, mean, root[part], log_likelihood[part])
         _add_noise(mean, predictor.sd, root[part], predictor.block, share, wide, rng)
     coordinates = xr.Coordinates({**draw_coordinates(beta), **observed.coords.variables})
     return {
@@ -51,18 +51,53 @@ def prediction_groups(
     }
 
 
+def log_likelihoods(
+    predictor: Predictor, y: Floats, weights: Floats, beta: Floats
+) -> Iterator[Floats]:
+    """The same log likelihood in blocks (draws, observations), so that it is never held whole."""
+    weights, root = _by_draw(weights, beta)
+    for part in blocks(len(y), len(weights)):
+        offset, design, sd, block = (array[part] for array in predictor[:4])
+        outliers = predictor.outliers and (predictor.outliers[0], predictor.outliers[1][part])
+        mean = weights @ design.T
+        mean += offset
+        density = np.empty_like(mean)
+        _log_density(Predictor(offset, design, sd, block, outliers), y[part], mean, root, density)
+        yield density
+
+
+def _by_draw(weights: Floats, beta: Floats) -> tuple[Floats, Floats]:
+    """The weights (draws, columns), and √β (draws, blocks)."""
+    return weights.reshape(beta[..., 0].size, -1), np.sqrt(beta.reshape(-1, beta.shape[2]))
+
+
+def _log_density(predictor: Predictor, y: Floats, mean: Floats, root: Floats, out: Floats) -> None:
+    """`mean` and `out` are (draws, observations)."""
+    log_sd = np.log(np.sqrt(2 * np.pi) * predictor.sd)
+    _log_gaussian(y, mean, 1 / predictor.sd, log_sd, root, np.log(root), predictor.block, out)
+    share, wide = predictor.outliers or (0.0, predictor.sd)
+    if share:
+        tail = np.log(share / (np.sqrt(2 * np.pi) * wide)) - 0.5 * np.square((y - mean) / wide)
+        out += np.log1p(-share)
+        # np.logaddexp is not vectorised, and takes several times as long.
+        out[:] = np.maximum(out, tail) + np.log1p(np.exp(-np.abs(out - tail)))
+
+
 @kernel
 def _log_gaussian(
-    y: Floats, mean: Floats, sd: Floats, log_sd: Floats, root: Floats, block: Ints, out: Floats
+    y: Floats,
+    mean: Floats,
+    per_sd: Floats,
+    log_sd: Floats,
+    root: Floats,
+    log_root: Floats,
+    block: Ints,
+    out: Floats,
 ) -> None:
-    """`mean` and `out` are (draws, observations); `root` is √β, (draws, blocks)."""
-    log_root = np.empty(root.shape[1])
     for draw in range(len(mean)):
-        for b in range(len(log_root)):
-            log_root[b] = math.log(root[draw, b])
         for i in range(len(y)):
-            z = (y[i] - mean[draw, i]) * root[draw, block[i]] / sd[i]
-            out[draw, i] = log_root[block[i]] - log_sd[i] - 0.5 * z * z
+            z = (y[i] - mean[draw, i]) * root[draw, block[i]] * per_sd[i]
+            out[draw, i] = log_root[draw, block[i]] - log_sd[i] - 0.5 * z * z
 
 
 @kernel
@@ -76,8 +111,11 @@ def _add_noise(
     rng: np.random.Generator,
 ) -> None:
     """In place. Compiled, a generator gives normals three times as fast as it does in NumPy."""
+    rate = -math.log1p(-share)
+    wait, scale = rng.standard_exponential(), 1 / root  # until the next outlier
     for draw in range(len(mean)):
         for i in range(len(sd)):
-            outlier = share > 0 and rng.random() < share
-            width = wide[i] if outlier else sd[i] / root[draw, block[i]]
+            width, wait = sd[i] * scale[draw, block[i]], wait - rate
+            if wait < 0:
+                width, wait = wide[i], rng.standard_exponential()
             mean[draw, i] += width * rng.standard_normal()

@@ -1,17 +1,21 @@
 """Rank results by how well they predict."""
 
-import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesdisc.errors import InputError
+from bayesdisc.inference.rows import triangle
 from bayesdisc.results import criteria, stored
+from bayesdisc.results.build import observed_data
 from bayesdisc.results.comparison import named_results
-from bayesdisc.results.container import Result, group, settings
-from bayesdisc.verbs.with_predictions import comparable, with_predictions
+from bayesdisc.results.container import Result, group, group_names, settings
+from bayesdisc.results.criteria import Scorable
+from bayesdisc.results.predictions import blocks, log_likelihoods
+from bayesdisc.verbs.with_predictions import predicting
 
 _CRITERIA = {"loo": criteria.loo, "waic": criteria.waic}
 _FEWEST_DRAWS = 100
@@ -21,7 +25,7 @@ def compare(results: Mapping[str, Result], ic: str = "loo") -> pd.DataFrame:
     """ArviZ's comparison table, best first, by PSIS-LOO (`ic="loo"`) or by WAIC (`ic="waic"`).
 
     The results must share their data, form and targets; libraries and methods may differ.
-    A warning about a score's reliability is passed on under the name of its result.
+    A warning about a score's reliability names its result.
     """
     if not isinstance(ic, str) or ic not in _CRITERIA:
         raise InputError(f'Expected `ic` to be "loo" or "waic", but got {ic!r}.')
@@ -29,15 +33,12 @@ def compare(results: Mapping[str, Result], ic: str = "loo") -> pd.DataFrame:
     _check_alike({name: _question(result) for name, result in results.items()})
     for name, result in results.items():
         _check_draws(result, repr(name))
-    results = comparable(results)
-    _check_same_data(results)
-    scores = {}
-    for name, result in results.items():
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
-            scores[name] = _CRITERIA[ic](result)
-        for warning in caught:
-            warnings.warn(f"{name}: {warning.message}", warning.category, stacklevel=2)
+    if _question(next(iter(results.values()))).get("form") == "Weak":
+        scorables = _on_shared_rows(results)
+    else:
+        scorables = {name: _scorable(result) for name, result in results.items()}
+        _check_same_data(scorables)
+    scores = {name: _CRITERIA[ic](one, f"{name}: ") for name, one in scorables.items()}
     return criteria.ranking(scores)
 
 
@@ -45,7 +46,46 @@ def waic(result: Result) -> Any:
     """The widely applicable information criterion, on the log scale, as ArviZ's `ELPDData`."""
     _question(result)
     _check_draws(result, "the result")
-    return criteria.waic(with_predictions(result))
+    return criteria.waic(_scorable(result))
+
+
+def _scorable(result: Result) -> Scorable:
+    observed = group(result, "observed_data")["y"]
+    if "log_likelihood" not in group_names(result):
+        predictor, *draws = predicting(result)
+        source = partial(log_likelihoods, predictor, observed.values, *draws)
+        return Scorable(result, observed, source)
+    held = group(result, "log_likelihood")["y"]
+    whole = held.values.reshape(-1, held.shape[-1])
+    return Scorable(result, observed, lambda: (whole[:, part] for part in blocks(*whole.T.shape)))
+
+
+def _on_shared_rows(results: dict[str, Result]) -> dict[str, Scorable]:
+    """Weak results each have their own rows, so their own scores cannot be compared."""
+    from bayesdisc.forms.weak.shared import Rival, shared_rows
+
+    (first, leader), *_ = results.items()
+    rivals = []
+    for name, result in results.items():
+        if not group(result, "measurements").equals(group(leader, "measurements")):
+            raise InputError(
+                f"Expected results fitted to the same data, but {first!r} and {name!r} have "
+                "different measurements. Fit both to the same values."
+            )
+        fit, best = stored.fit(result), group(result, "estimates")["model_mean"].values[0]
+        excess = dict(zip(fit["variable"].tolist(), fit["noise_excess"].tolist(), strict=True))
+        rivals.append(Rival(stored.system(result), fit["used"], best[fit["used"]], excess))
+    rows, predictors = shared_rows(stored.data(leader), rivals)
+    y, scorables = observed_data(rows)["y"], {}
+    for (name, result), rival, predictor in zip(results.items(), rivals, predictors, strict=True):
+        weights = stored.weights(result)[..., rival.columns]
+        # A result's own β belongs to its own rows, so take the one that suits these.
+        factor = triangle(np.column_stack([predictor.design, y - predictor.offset]))
+        squares = np.square(weights @ factor[:, :-1].T - factor[:, -1]).sum(axis=-1).mean()
+        beta = np.full((*weights.shape[:2], 1), y.size / squares)
+        source = partial(log_likelihoods, predictor, y.values, weights, beta)
+        scorables[name] = Scorable(result, y, source)
+    return scorables
 
 
 def _question(result: Result) -> dict[str, str]:
@@ -85,9 +125,9 @@ def _check_draws(result: Result, name: str) -> None:
         )
 
 
-def _check_same_data(results: dict[str, Result]) -> None:
+def _check_same_data(scorables: dict[str, Scorable]) -> None:
     """ArviZ ranks any results that have equally many observations."""
-    observed = {name: group(r, "observed_data")["y"].values for name, r in results.items()}
+    observed = {name: scorable.observed.values for name, scorable in scorables.items()}
     (first, expected), *others = observed.items()
     for name, values in others:
         if not np.array_equal(values, expected):
