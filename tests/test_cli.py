@@ -128,7 +128,7 @@ def test_compare_ranks_the_true_library_first(run, data, saved, tmp_path):
         ("discover {data} --method stls", "needs a --threshold"),
         ("discover {data} --out nowhere/fit.nc", "a folder that exists"),
         ("discover {data} --out {data}", "to end in .nc"),
-        ("discover {saved}", "Expected"),
+        ("discover {saved}", "is a saved result"),
         ("forecast {data} --until 30", "not a whole netCDF file"),
         ("forecast {saved} --until 3", "after the data's end"),
         ("forecast {saved} --until 30 --out {saved}", "would overwrite"),

@@ -133,6 +133,11 @@ def start_clock(times: Cells, name: str, unit: str, same_run: Cells) -> Clock:
     )
 
 
+def same_unit(first: str, second: str) -> bool:
+    one, other = (_SHORT.get(unit, unit).lower().removesuffix("s") for unit in (first, second))
+    return one == other
+
+
 def count(times: Cells, clock: Clock) -> Floats:
     """Floats, dates or durations as values of `t`."""
     if times.dtype.kind == "f":

@@ -11,10 +11,11 @@ import pandas as pd
 
 from bayesdisc.data.cells import is_value
 from bayesdisc.data.layout import HEAD, frame_of
+from bayesdisc.data.netcdf import open_netcdf
 from bayesdisc.errors import InputError
 
 MAX_BYTES = 500_000_000  # of text or Excel; netCDF has no limit
-NETCDF = (".nc", ".nc4", ".cdf", ".netcdf", ".h5")
+NETCDF = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5")
 EXCEL = (".xlsx", ".xlsm", ".xls")
 # "#N/A" is a cell, and "#," heads a column of row numbers.
 _COMMENT = re.compile(r"^[ \t]*(?:#(?!N/A|[,;\t])|%|//)+(.*)$", re.M)
@@ -27,9 +28,7 @@ def open_file(path: str | os.PathLike[str]) -> Any:
     try:
         size = file.stat().st_size
         if suffix in NETCDF:
-            import xarray as xr
-
-            return xr.open_dataset(file, decode_timedelta=True)
+            return open_netcdf(file)
         if size > MAX_BYTES:
             raise InputError(
                 f"Expected a file of at most {MAX_BYTES // 10**6} MB, but {file} has "

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -43,7 +44,8 @@ def is_counter(name: str, column: Cells) -> bool:
 def _is_dated(column: Cells) -> bool:
     if column.dtype != object:
         return column.dtype.kind in "mM"
-    return _DATE.match(next(filter(None, column), "")) is not None
+    first = list(islice(filter(None, column), 9))
+    return 2 * sum(_DATE.match(cell) is not None for cell in first) > len(first)
 
 
 def find_time(sheet: Sheet, free: list[str], run: Ints) -> str:

@@ -1,6 +1,6 @@
 """The inputs that drive an equation while it is run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayesdisc.arrays import Floats
 from bayesdisc.data import roles
-from bayesdisc.data.clock import count
+from bayesdisc.data.clock import count, same_unit
 from bayesdisc.data.conditions import Space, finite_numbers, on_grid, rising_times
 from bayesdisc.data.replicates import averaged
 from bayesdisc.data.sources import gather, is_dataset, listing, load
@@ -53,8 +53,9 @@ def check_span(signals: dict[str, Signal], names: Sequence[str], begin: float, e
     for name in names:
         if name not in signals:
             raise InputError(
-                f"The equations use the input {name!r}, but `inputs` does not give it. Pass a "
-                f"table with a time column and {name!r}, or a constant, as in {{{name!r}: 0.0}}."
+                f"The equations use the input {name!r}, but `inputs` does not give it"
+                f"{f' (it has {listing(list(signals))})' if signals else ''}. Pass a table with a "
+                f"time column and {name!r}, or a constant, as in {{{name!r}: 0.0}}."
             )
         t = signals[name].t
         if not len(t) or t[0] > begin + slack or t[-1] < end - slack:
@@ -81,13 +82,19 @@ def read_inputs(inputs: Any, clock: Clock, space: Space) -> dict[str, Signal]:
             for name, value in inputs.items()
         }
     sheet = gather(inputs)
-    time = next((name for name in (clock.column, "t", "time") if name in sheet.columns), None)
+    time = _time_among(sheet.columns, clock)
     if time is None:
         raise InputError(
             f"Expected `inputs` to have the time column {clock.column!r}, but it has "
             f"{listing(list(sheet.columns))}. Add the times at which the inputs were taken."
         )
-    t = count(roles.time_values(sheet, time, list(sheet.columns))[0], clock)
+    times, unit = roles.time_values(sheet, time, list(sheet.columns))[0], sheet.units.get(time)
+    if times.dtype.kind == "f" and unit and clock.unit and not same_unit(unit, clock.unit):
+        raise InputError(
+            f"Expected the times of `inputs` in {clock.unit}, like the data's, but they are in "
+            f"{unit}. Convert them."
+        )
+    t = count(times, clock)
     signals = {}
     for name, column in sheet.columns.items():
         if name != time and roles.holds_numbers(column):
@@ -95,6 +102,12 @@ def read_inputs(inputs: Any, clock: Clock, space: Space) -> dict[str, Signal]:
             flat = signal.values.reshape(-1, *(1 for _ in space))
             signals[name] = Signal(signal.t, flat * np.ones([len(x) for x in space.values()]))
     return signals
+
+
+def _time_among(names: Iterable[Any], clock: Clock) -> str | None:
+    spellings = {str(name).lower(): str(name) for name in names} | {str(n): str(n) for n in names}
+    wanted = (clock.column, clock.column.lower(), "t", "time")
+    return next((spellings[name] for name in wanted if name in spellings), None)
 
 
 def sampled(t: Floats, values: Floats) -> Signal:
@@ -106,7 +119,7 @@ def sampled(t: Floats, values: Floats) -> Signal:
 
 
 def _field_signal(array: xr.DataArray, clock: Clock, space: Space) -> Signal:
-    time = next((dim for dim in (clock.column, "t", "time") if dim in array.dims), "t")
+    time = _time_among(array.dims, clock) or "t"
     values = on_grid(array.drop_vars(time, errors="ignore"), space, time, f"the input {array.name}")
     values = np.moveaxis(values, -1, 0) * np.ones([len(x) for x in space.values()])
     if time not in array.dims:

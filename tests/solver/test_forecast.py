@@ -13,6 +13,8 @@ from forecast_coverage import spoiled
 from solver_calibration import precise
 
 import bayesdisc as bd
+from bayesdisc.data.signals import read_inputs
+from bayesdisc.data.table import Clock
 from bayesdisc.results.container import group, with_groups
 
 
@@ -174,6 +176,15 @@ def test_explicit_time_runs_on_the_true_clock():
     t = np.linspace(3, 6, 13)
     paths = bd.forecast(bd.discover(runs, library, seed=0), t, {"x": 2}, seed=0)
     assert gap(paths["x"], precise(slope, [2], t)[0]) < 0.01
+
+
+def test_inputs_from_a_file_match_the_time_by_name_and_unit(tmp_path):
+    clock, path = Clock("Age", "min"), tmp_path / "inputs.csv"
+    path.write_text("AGE (minutes),u\n0,1\n2,3\n")
+    assert read_inputs(path, clock, {})["u"].t.tolist() == [0, 2]
+    path.write_text("Age (s),u\n0,1\n120,3\n")
+    with pytest.raises(bd.InputError, match="in min, like the data's"):
+        read_inputs(path, clock, {})
 
 
 def test_dates_come_back_as_dates():
