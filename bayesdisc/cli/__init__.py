@@ -17,6 +17,7 @@ def program() -> int:
     # Imports make a million lasting objects. Searching them for garbage, as they come and again
     # on exit, would take a third of a short command's time.
     gc.set_threshold(100_000)
+    sys.unraisablehook = _unraisable
     status = main()
     gc.freeze()
     return status
@@ -46,6 +47,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     return 0
+
+
+def _unraisable(event: Any) -> None:
+    """While numba compiles, Ctrl-C may land in a callback from LLVM, which cannot raise it."""
+    if event.exc_type is KeyboardInterrupt:
+        os._exit(130)
+    sys.__unraisablehook__(event)
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

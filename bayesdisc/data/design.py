@@ -52,8 +52,10 @@ def gram_matrix(design: Floats, target: Floats) -> Floats | None:
     """Of [Φ | η], without copying Φ. None where it would be singular for want of rows."""
     if len(design) <= design.shape[1]:
         return None
-    cross = target @ design
-    return np.block([[design.T @ design, cross[:, None]], [cross, target @ target]])
+    cross, step = target @ design, max(10**10 // design.shape[1] ** 2, 256)
+    # In parts, since Ctrl-C must wait for a product to end.
+    square = sum(part.T @ part for part in np.split(design, range(step, len(design), step)))
+    return np.block([[square, cross[:, None]], [cross, target @ target]])
 
 
 def _numbers(values: Any, name: str) -> Floats:
