@@ -49,17 +49,15 @@ class Ending:
 
 
 def rerun(result: Result) -> Rerun:
-    saved = settings(result)
-    data = saved.get("table") or saved.get("field")
-    if data is None:
+    saved, clock = settings(result), stored.clock(result)
+    if clock is None:
         raise InputError(
             "Expected a result that was fitted over time, but this one is a regression. Forecast "
             "what discover, discover_implicit or estimate returned."
         )
-    clock = Clock(**data["clock"])
     if saved["kind"] == "estimate":
         names, posterior = saved["parameters"], group(result, "posterior")
-        dynamics, _ = read_equations(saved["equations"], names, data["inputs"])
+        dynamics, _ = read_equations(saved["equations"], names, saved["table"]["inputs"])
         kept = np.ones(posterior.sizes["chain"] * posterior.sizes["draw"], bool)
         values = np.reshape([posterior[name].values for name in names], (-1, len(kept)))
         return Rerun(dynamics, values, clock, kept)

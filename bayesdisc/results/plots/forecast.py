@@ -14,9 +14,9 @@ from bayesdisc.data.table import Clock, Table
 from bayesdisc.errors import InputError
 from bayesdisc.results import stored
 from bayesdisc.results.container import Result, settings
-from bayesdisc.results.plots.style import BLUE, RED, panels, plain, time_label
+from bayesdisc.results.plots.style import BLUE, MOST_PANELS, RED, panels, plain, time_label
 
-MOST_PANELS, SHOWN_DRAWS = 24, 5
+SHOWN_DRAWS = 5
 
 
 def plot_forecast(paths: xr.Dataset, result: Result | None = None) -> Figure:

@@ -8,17 +8,8 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesdisc.results import stored
 from bayesdisc.results.container import Result
-from bayesdisc.results.plots.style import (
-    BLUE,
-    GREY,
-    MOST_PANELS,
-    MOST_POINTS,
-    RED,
-    first,
-    panels,
-    plain,
-    time_label,
-)
+from bayesdisc.results.plots import style
+from bayesdisc.results.plots.style import BLUE, GREY, RED, first, panels, plain, time_label
 from bayesdisc.results.residuals import residual_table
 
 _BINS = _LAGS = 20
@@ -34,7 +25,7 @@ def plot_residuals(result: Result) -> Figure:
     kind = "innovation" if "innovation" in rows else "residual"
     label = "one-step error / sd" if kind == "innovation" else "residual"
     quantities = list(rows.dropna(subset=kind).groupby("quantity", sort=False))
-    shown = quantities[: MOST_PANELS // 3]
+    shown = quantities[: style.MOST_PANELS // 3]
     figure, axes = panels(3 * len(shown), 3, figsize=(10, 0.8 + 2.2 * len(shown)))
     for (name, own), row in zip(shown, np.reshape(np.array(axes), (-1, 3)), strict=True):
         _scatter(row[0], own["t"] if "t" in own else own.index.to_series(), own[kind])
@@ -49,7 +40,7 @@ def plot_residuals(result: Result) -> Figure:
 
 
 def _scatter(axes: Axes, x: pd.Series, residual: pd.Series) -> None:
-    some = slice(None, None, len(x) // MOST_POINTS + 1)
+    some = slice(None, None, len(x) // style.MOST_POINTS + 1)
     size = np.clip(60 / np.sqrt(len(x)), 1.5, 7)
     axes.plot(x[some], residual[some], ".", color=BLUE, markersize=size, alpha=0.6, rasterized=True)
     bins = x.rank(method="first") * np.clip(len(x) // 10, 2, _BINS) // (len(x) + 1)
