@@ -17,6 +17,8 @@ from bayesdisc.system import System
 from bayesdisc.ties import flow_basis, flows_in
 
 CONTENDERS = 4  # models refitted about themselves, besides the current one
+_TRIED = 12  # at most, where most of them fall short of their promise
+_FAILED = 1e4  # nats lost by a model that cannot be refitted
 CONTENDING = 8.0  # nats behind the leader within which a model is worth that
 _STEPS, _SETTLED = 12, 0.2  # Gauss-Newton: at most so many, until the score moves less than this
 
@@ -50,6 +52,8 @@ class Search:
         self._prior.cost[list(system.required)] = REQUIRED
         self._reserve = RESERVE if system.states and len(system.scope.axes) == 1 else 0.0
         self._confirmed: dict[int, tuple[State, Regression]] = {}  # searches that still hold
+        self._rival: tuple[State, float] | None = None
+        self._refits = False  # whether the form compares models each on rows of its own
 
     def about(self, system: System) -> "Search":
         return Search(system, self._bar)
@@ -134,24 +138,50 @@ class Search:
         return surest
 
     def choose(self, state: S, thorough: bool = True) -> tuple[S, float]:
-        found = self._explore(state, KICKS if thorough else KICKS // 4)
-        floor = found.met[found.best] - (CONTENDING if thorough else CONTENDING / 2)
-        models = [m for m in ranked(found.met)[:CONTENDERS] if found.met[m] > floor]
-        current = self._places(found.rows, state)
-        trials: dict[Model, tuple[S, float]] = {}
-        gains, top = {}, -np.inf
-        for model in dict.fromkeys([*models, current or found.best]):
-            weights, promised = self._solution(found, model)
-            trials[model] = self.refit(state.moved(weights), promised, top - CONTENDING / 2)
-            gains[model], top = trials[model][1] - promised, max(top, trials[model][1])
+        self._refits = True
+        found, trials = self._contest(state, thorough)
         best = max(trials, key=lambda model: round(trials[model][1], 3))
+        top = trials[best][1]
         if top == -np.inf:
             return state, top
-        if thorough and best == current and abs(gains[best]) < _SETTLED:
-            bonus = {model: gain for model, gain in gains.items() if not np.isnan(gain)}
-            self._confirmed = {id(state): (state, replace(found, best=best, bonus=bonus))}
+        if (
+            thorough
+            and best == self._places(found.rows, state)
+            and abs(found.bonus[best]) < _SETTLED
+        ):
+            self._confirmed = {id(state): (state, found)}
             return state, top
         return trials[best]
+
+    def _contest(self, state: S, thorough: bool) -> tuple[Regression, dict[Model, tuple[S, float]]]:
+        """Search, and refit the most promising models, each about itself.
+
+        Rows about one model may flatter others. For each that falls short, one more is tried.
+        """
+        found = self._explore(state, KICKS if thorough else KICKS // 4)
+        current, met = self._places(found.rows, state) or found.best, found.met
+        most, margin = (_TRIED, CONTENDING) if thorough else (CONTENDERS, CONTENDING / 2)
+        if thorough and current != found.best:
+            met = met | Explorer(found.rows, found.prior).around(current, -np.inf, CONTENDERS)
+        trials: dict[Model, tuple[S, float]] = {}
+        gains: dict[Model, float] = {}
+
+        def attempt(model: Model) -> None:
+            weights, promised = self._solution(found, model)
+            top = max((score for _, score in trials.values()), default=-np.inf)
+            trials[model] = self.refit(state.moved(weights), promised, top - CONTENDING / 2)
+            gains[model] = trials[model][1] - promised if promised > -np.inf else -np.inf
+
+        for model in ranked(met)[:most]:
+            earned = max((met[m] + min(gain, 0) for m, gain in gains.items()), default=-np.inf)
+            kept = sum(gain > -CONTENDING / 2 for gain in gains.values())
+            if kept == CONTENDERS or met[model] <= earned - margin:
+                break
+            attempt(model)
+        if current not in trials:
+            attempt(current)
+        bonus = {model: max(gains[model], -_FAILED) for model in (current, *gains)}
+        return replace(found, met=met, bonus=bonus), trials
 
     def widened(self, state: S, columns: Ints) -> S:
         """The state after a few steps with these candidates all in the model."""
@@ -163,9 +193,23 @@ class Search:
             state = state.moved(layout.expand(free / sizes[:-1] * rows.scale))
         return state
 
+    def also_weigh(self, state: State, lead: float) -> None:
+        self._rival = state, lead
+
     def regression(self, state: State) -> Regression:
         """The final rows, with the state's own model as the best."""
-        _, found = self._confirmed.get(id(state)) or (state, self._explore(state, KICKS))
+        found = self._final(state)
+        if self._rival is not None:
+            other = self._final(self._rival[0])
+            if np.array_equal(other.rows.columns, found.rows.columns):
+                return replace(found, rival=(other, self._rival[1]))
+        return found
+
+    def _final(self, state: State) -> Regression:
+        if id(state) in self._confirmed:
+            found = self._confirmed[id(state)][1]
+        else:
+            found = self._contest(state, True)[0] if self._refits else self._explore(state, KICKS)
 
         def unreduced() -> Floats:
             matrix, basis = state.matrix(found.layout.columns), found.layout.basis

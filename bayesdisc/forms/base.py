@@ -54,6 +54,10 @@ class Fitter(Protocol):
     def widened(self, state: S, columns: Ints) -> S:
         """The state linearised about a model that has all of these candidates."""
 
+    def also_weigh(self, state: State, lead: float) -> None:
+        """Let the models about this state, whose noise is not that of the form's one final block,
+        share the probability. `lead` is by how much it outscores that block."""
+
 
 @dataclass(frozen=True)
 class Record:

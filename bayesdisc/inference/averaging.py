@@ -7,7 +7,8 @@ from scipy.special import log_ndtr
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.inference.gaussian import Gaussian
-from bayesdisc.inference.prior import REFUND, Prior, log_weight_density
+from bayesdisc.inference.prior import REFUND, RESERVE, Prior, log_weight_density
+from bayesdisc.inference.regression import Regression
 from bayesdisc.inference.rows import Rows
 from bayesdisc.inference.search import Explorer, Model, ranked
 
@@ -15,40 +16,56 @@ REACH = 7.0  # nats below the top at which a model stops mattering
 _EXPANDED, _PER_MODEL, _MOST = 12, 100, 300
 
 
-def plausible_models(
-    rows: Rows, prior: Prior, best: Model, met: dict[Model, float], bonus: dict[Model, float]
-) -> tuple[list[Gaussian], Floats]:
-    """Models, `best` first and then by probability, and those probabilities.
-
-    `met` holds search scores; `bonus` holds what a model gains on rows linearised about itself.
-    """
-    log_odds: dict[Model, float] = {}
-    homes: dict[Model, tuple[_Batch, int]] = {}
-    for size, group in groupby(sorted(_pool(rows, prior, best, met), key=len), len):
-        models = list(group)
-        batch = _Batch(rows, prior, np.array(models, np.intp).reshape(len(models), size))
-        for i, model in enumerate(models):
-            log_odds[model] = batch.log_odds[i] + bonus.get(model, 0.0)
-            homes[model] = batch, i
+def plausible_models(regression: Regression) -> tuple[list[Gaussian], Floats]:
+    """Models, the best first and then by probability, and those probabilities."""
+    best, (log_odds, homes) = regression.best, _weighed(regression)
+    if regression.rival is not None:
+        other, lead = regression.rival
+        lead += (REFUND - RESERVE) * (len(other.best) - len(best))
+        own, places = _weighed(other)
+        for model, odds in own.items():
+            log_odds[model] = np.logaddexp(log_odds.get(model, -np.inf), odds + lead)
+        homes = places | homes
     floor = max(log_odds.values()) - REACH
     models = [best, *(m for m in ranked(log_odds) if m != best and log_odds[m] > floor)]
     odds = np.exp(np.array([log_odds[model] for model in models]) - floor)
     return [batch.posterior(i) for batch, i in map(homes.__getitem__, models)], odds / odds.sum()
 
 
-def _pool(rows: Rows, prior: Prior, best: Model, met: dict[Model, float]) -> list[Model]:
+def _weighed(found: Regression) -> tuple[dict[Model, float], dict[Model, tuple["_Batch", int]]]:
+    """Each model's log odds against the best, and where its posterior is to be had."""
+    log_odds, homes = {}, {}
+    for size, group in groupby(sorted(_pool(found), key=len), len):
+        models = list(group)
+        batch = _Batch(
+            found.rows, found.prior, np.array(models, np.intp).reshape(len(models), size)
+        )
+        for i, model in enumerate(models):
+            log_odds[model] = batch.log_odds[i] + _bonus(model, found.bonus)
+            homes[model] = batch, i
+    return {model: odds - log_odds[found.best] for model, odds in log_odds.items()}, homes
+
+
+def _bonus(model: Model, known: dict[Model, float]) -> float:
+    """Rows about one model flatter others. A model not refitted fares as the nearest one did."""
+    if not known:
+        return 0.0
+    return known[min(known, key=lambda other: len(set(model).symmetric_difference(other)))]
+
+
+def _pool(found: Regression) -> list[Model]:
     """Grow the models met by the neighbours of the most probable ones."""
-    explorer, expanded = Explorer(rows, prior), {best}
+    best, explorer, expanded = found.best, Explorer(found.rows, found.prior), {found.best}
 
     def lenient(scores: dict[Model, float]) -> dict[Model, float]:
-        return {model: score + REFUND * len(model) for model, score in scores.items()}
+        return {m: score + REFUND * len(m) + _bonus(m, found.bonus) for m, score in scores.items()}
 
-    pool = lenient(met | explorer.around(best, np.inf, 0))
+    pool = lenient(found.met | explorer.around(best, np.inf, 0))
     model: Model | None = best
     floor = pool[best] - REACH
     while model is not None and len(expanded) <= _EXPANDED:
         expanded.add(model)
-        score_floor = floor - REFUND * (len(model) + 1)
+        score_floor = floor - REFUND * (len(model) + 1) - _bonus(model, found.bonus)
         pool |= lenient(explorer.around(model, score_floor, _PER_MODEL))
         waiting = [m for m, score in pool.items() if score > floor + 3 and m not in expanded]
         model = max(waiting, key=lambda m: round(pool[m], 4), default=None)

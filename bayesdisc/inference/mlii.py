@@ -39,9 +39,7 @@ class MLII:
     def infer(self, regression: Regression, draws: int, rng: np.random.Generator) -> Posterior:
         rows = regression.rows
         if self.threshold is None:
-            models, probability = plausible_models(
-                rows, regression.prior, regression.best, regression.met, regression.bonus
-            )
+            models, probability = plausible_models(regression)
             best = models[0]
             fit = evidence_of(rows, best)
             if np.isfinite(fit.alpha[best.places]).all():  # it may prune a weak, required term

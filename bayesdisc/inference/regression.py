@@ -47,6 +47,8 @@ class Regression:
     bonus: dict[Model, float] = field(default_factory=dict)  # gained on rows of a model's own
     # Every row of [Φ | η] as its own entry, for methods that hold rows out; None if not at hand.
     unreduced: Callable[[], Floats] | None = None
+    # The same columns under another account of the noise, and by how much its best model leads.
+    rival: "tuple[Regression, float] | None" = None
 
     def every_row(self) -> Floats:
         """(rows, free weights + 1)"""

@@ -20,6 +20,7 @@ _SHORT, _FEW = 150, 1500  # steps in a run; values in all
 _BLOATED = 4  # terms in one equation
 _DENSEST = 80  # terms in a dense model
 _DECISIVE = 10.0  # nats
+_SLOW = 8.0  # steps of memory, from which correlated noise may be kicks in disguise
 _ROUGH = 8.0  # the reach below which kicks bias the smoothed path's columns
 
 
@@ -37,6 +38,14 @@ def settle(table: Table, system: System, fitter: Fitter) -> tuple[Ladder, Rung]:
         best = _from_close(ladder, first, system, best)
     best = _from_plainer(ladder, first, system, best)
     return ladder, _from_causal(ladder, first, polished(ladder, best))
+
+
+def weigh_without_kicks(ladder: Ladder, best: Rung) -> None:
+    """Kicks hide the terms that they stand in for, so those are weighed on rows of their own."""
+    for calm in ladder.calmest if best.kicked.any() else ():
+        if calm.terms != best.terms and calm.score > best.score - _DECISIVE - len(calm.terms):
+            calm = ladder.chosen(replace(calm.state, frame=best.state.frame, linear=[]), calm.reach)
+            ladder.fitter.also_weigh(calm.state, calm.score - best.score)
 
 
 def _from_sample(ladder: Ladder, first: PathState, table: Table, system: System) -> Rung | None:
@@ -111,7 +120,12 @@ def _from_dense(ladder: Ladder, state: PathState, dense: Mask, best: Rung) -> Ru
 def _from_causal(ladder: Ladder, first: PathState, best: Rung) -> Rung:
     """Strong kicks hide the forces that restore a system, unless the columns are causal."""
     state, reach = best.state, best.reach
-    if (state.noise.memory and _noise_share(best) > 0.3) or (best.kicked.any() and not best.terms):
+    memory, kicked = state.noise.memory / state.grid.series.step, best.kicked.any()
+    if (
+        memory > _SLOW
+        or (memory and (kicked or _noise_share(best) > 0.3))
+        or (kicked and not best.terms)
+    ):
         state, reach = first, SHORTEST + 0 * reach
     if reach.min() > _ROUGH:
         return best

@@ -38,7 +38,9 @@ def criticised(
         wider = _wider(system, variables)
         fresh, library = first_state(table, wider)[0], _inherited(system, wider)
         state = _transplanted(rung.state, fresh, library)
-        rival = _rival(replace(ladder, fitter=ladder.fitter.about(wider)), state, rung.reach)
+        rival = _rival(
+            replace(ladder, fitter=ladder.fitter.about(wider), calmest=[]), state, rung.reach
+        )
         if rival is not None:
             complaints = _complaints(system, wider, rival, rung.state.weights)
         prior = term_prior(wider.degrees, np.bincount(wider.owner)[wider.owner])

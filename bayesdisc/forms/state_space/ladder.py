@@ -5,7 +5,7 @@ whole trajectories, and wastes none of the data. The evidence says where to stop
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,7 @@ class Ladder:
     fitter: Fitter
     smoothing: Floats  # (d,): the reach of each state's first guess
     span: float  # the longest run, in steps
+    calmest: list[Rung] = field(default_factory=list)  # the best rung met that has plain noise only
 
     @property
     def longest(self) -> float:
@@ -66,11 +67,16 @@ class Ladder:
     def _rung(self, state: PathState, score: float, reach: Floats | float) -> Rung:
         noise, reach = state.noise, reach + 0 * self.smoothing
         cost = noise.cost + min(EXTRA, 0.75 * np.log(self.longest / reach.min()))
+        # Kicks that carry a state across its range stand in for an equation, and cost as much.
+        series = state.grid.series
+        carried = (noise.kicks * series.span * series.step / state.frame.size**2).max()
+        cost += 2 * EXTRA * min(2 * carried, 1.0)
         # Slow changes that make up much of a record are its dynamics, not its noise.
         slow = (noise.typical * noise.correlated / state.frame.size**2).max()
         if slow > (0.1 if reach.min() < self.span / 10 else 0.5):
             cost += _BARRED if state.causal else 4 * EXTRA
-        if slow > 0.1 and noise.share.any():  # the path follows such noise, and would set its size
+        # The path follows such noise, and would set its size.
+        if noise.share.any() and (slow > 0.1 or (noise.memory and reach.min() < self.span / 10)):
             cost += _BARRED
         return Rung(state, reach, score - cost)
 
@@ -123,6 +129,8 @@ class Ladder:
             rung = self.refined(rung) if len(rungs) == 1 else rung
             rung = self.learnt(rung) if reach > _MEASURABLE else rung
             best = best_of(*rungs, rung)
+            if best.kicked.any() and not (rung.kicked.any() or rung.state.noise.memory):
+                self.calmest[:] = [best_of(*self.calmest, rung)]
             if reach >= self.longest or (reach > 2 and rung.score < best.score - _LOST):
                 return best
             steady = rungs and rung.terms == rungs[-1].terms and reach > 5

@@ -12,6 +12,7 @@ from bayesdisc.inference.rows import triangle
 
 _MOST_OUTLIERS = 0.2
 _NARROWEST = 16.0  # the least inflation of an outlier's variance
+_SKEWED = 0.12  # the lean of the middle quantiles, beyond what one-sided outliers give them
 _FREEDOM = 3.0  # imagined values that side with the other states: they steady short records
 _TRUST = 30.0  # the most by which the variance's constant part may fall at once
 
@@ -89,6 +90,11 @@ def _outliers(found: _Residuals, variance: Floats) -> tuple[Mask, float]:
         side = np.sign(z) * (z2 > 6)
         three = np.abs(np.convolve(side, np.ones(3), "same")) == 3
         lone = np.convolve(three, np.ones(3), "same") == 0
+        # Cutting the long tail of skewed noise would shift its mean, and with it the path.
+        low, middle, high = np.quantile(z, [0.2, 0.5, 0.8])
+        skew = (high + low - 2 * middle) / (high - low)
+        if abs(skew) > max(_SKEWED, 3 / np.sqrt(len(z))):
+            lone &= (z * skew < 0) | (np.abs(z) > np.log(len(z)) + 4)
         for _ in range(4):
             odd &= lone
             inflation = max(float((z2 / found.say) @ odd / max(int(odd.sum()), 1)), _NARROWEST)
