@@ -28,6 +28,7 @@ KINDS = {
     "correlated": lambda rng: VALUES + 0.08 * remembering(rng, 0.8),
     "log-normal": lambda rng: VALUES * rng.lognormal(-0.02, 0.2, SHAPE),
     "outliers": lambda rng: VALUES + rng.normal(0, np.where(rng.random(SHAPE) < 0.03, 1.5, 0.05)),
+    "skewed": lambda rng: VALUES + 0.1 * (rng.exponential(size=SHAPE) - 1),
     "rounded": lambda rng: np.round(4 * (VALUES + rng.normal(0, 0.1, SHAPE))) / 4,
     "gaps": lambda rng: np.where(rng.random(SHAPE) < 0.4, np.nan, rng.normal(VALUES, 0.05)),
 }
@@ -121,6 +122,33 @@ def test_a_few_samples_per_swing_are_not_taken_for_noise():
     data = noisy(run(rates, times(12, 0.12), x=-5, y=3, z=22), 0.01)
     truth = {"x_t: x": -10, "x_t: y": 10, "y_t: x": 28, "y_t: y": -1, "y_t: x*z": -1}
     assert_finds(bd.discover(data, QUADRATIC, seed=0), truth | {"z_t: z": -8 / 3, "z_t: x*y": 1})
+
+
+def test_a_pulse_of_one_sample_is_not_taken_for_an_outlier():
+    def rates(_, x, y, z):
+        return [-y - z, x + 0.2 * y, 0.2 + z * (x - 5.7)]
+
+    runs = [run(rates, times(25, 0.8), x=x, y=y, z=z) for x, y, z in ((2, 1, 1), (0, 3, -2))]
+    result = bd.discover(noisy(runs, 0.01), QUADRATIC, draws=100, seed=0)
+    truth = {"x_t: y": -1, "x_t: z": -1, "y_t: x": 1, "y_t: y": 0.2}
+    assert_finds(result, truth | {"z_t: 1": 0.2, "z_t: z": -5.7, "z_t: x*z": 1})
+    assert not result["fit"]["outlier"].any()
+
+
+@pytest.mark.filterwarnings("ignore::bayesdisc.MisfitWarning")
+def test_a_faint_equation_keeps_its_probability_beside_a_random_walk():
+    def rates(_, x):
+        return -0.5 * x + 0.6 * x**2 - 0.1 * x**3
+
+    runs = [run(rates, times(10, 0.025), x=x) for x in (1.3, 0.9)]
+    fits = [bd.discover(noisy(runs, 0.4, seed), draws=100, seed=0) for seed in range(8)]
+    assert sum(table(fit).loc["x_t: x^3", "probability"] > 0.05 for fit in fits) >= 7
+
+
+def test_a_random_walk_gets_no_terms():
+    walks = np.random.default_rng(0).standard_normal((8, 500)).cumsum(1)
+    fits = [bd.discover({"t": np.arange(500), "x": x}, draws=100, seed=0) for x in walks]
+    assert not any(table(fit)["selected"].any() for fit in fits)
 
 
 def test_a_state_driven_by_kicks_gives_its_restoring_force_and_their_size():

@@ -14,6 +14,7 @@ from bayesdisc.forms.state_space.sample import ROWS, sample_of
 from bayesdisc.forms.state_space.smoothing import SHORTEST
 from bayesdisc.forms.state_space.start import first_state
 from bayesdisc.forms.state_space.state import PathState
+from bayesdisc.inference.prior import REFUND
 from bayesdisc.system import System
 
 _SHORT, _FEW = 150, 1500  # steps in a run; values in all
@@ -33,19 +34,37 @@ def settle(table: Table, system: System, fitter: Fitter) -> tuple[Ladder, Rung]:
         return ladder, polished(ladder, best)
     best = ladder.descend(first, max(SHORTEST, smoothing.min() / 10))
     if _too_smooth(best, 0.03):
-        first, smoothing = first_state(table, system, closely=True, wider_than=first.frame)
+        first, smoothing = first_state(table, system, "turns", wider_than=first.frame)
         ladder = replace(ladder, smoothing=smoothing)
         best = _from_close(ladder, first, system, best)
+        if (spikes := first.noise.outliers).any():
+            pulsed = first_state(table, system, "spikes", wider_than=first.frame)[0]
+            other = _from_close(ladder, pulsed, system, best)
+            if not other.state.noise.outliers[spikes].all():
+                first, best = pulsed, other
     best = _from_plainer(ladder, first, system, best)
     return ladder, _from_causal(ladder, first, polished(ladder, best))
 
 
-def weigh_without_kicks(ladder: Ladder, best: Rung) -> None:
+def against_calm(ladder: Ladder, best: Rung) -> Rung:
     """Kicks hide the terms that they stand in for, so those are weighed on rows of their own."""
-    for calm in ladder.calmest if best.kicked.any() else ():
-        if calm.terms != best.terms and calm.score > best.score - _DECISIVE - len(calm.terms):
-            calm = ladder.chosen(replace(calm.state, frame=best.state.frame, linear=[]), calm.reach)
-            ladder.fitter.also_weigh(calm.state, calm.score - best.score)
+    if not (ladder.calmest and best.kicked.any()):
+        return best
+    frame, series = best.state.frame, best.state.grid.series
+    # Kicks that carry a state across its range replace an equation, and pay part of its cost.
+    carries = (best.state.noise.kicks * series.span * series.step / frame.size**2).max() > 0.1
+
+    def lead(rung: Rung) -> float:
+        return rung.score - best.score + carries * REFUND * (len(rung.terms) - len(best.terms))
+
+    (calm,) = ladder.calmest
+    if calm.terms == best.terms or lead(calm) < -_DECISIVE:
+        return best
+    calm = ladder.chosen(replace(calm.state, frame=frame, linear=[]), calm.reach)
+    if lead(calm) > 0:
+        return polished(ladder, calm)
+    ladder.fitter.also_weigh(calm.state, lead(calm))
+    return best
 
 
 def _from_sample(ladder: Ladder, first: PathState, table: Table, system: System) -> Rung | None:

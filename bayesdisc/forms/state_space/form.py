@@ -7,7 +7,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Fitter, Predictor, Record
-from bayesdisc.forms.state_space.attempts import settle, weigh_without_kicks
+from bayesdisc.forms.state_space.attempts import against_calm, settle
 from bayesdisc.forms.state_space.criticism import criticised
 from bayesdisc.forms.state_space.record import record_of
 from bayesdisc.forms.state_space.saved import restored
@@ -26,8 +26,7 @@ class StateSpace:
     def settle(self, data: Table, system: System, fitter: Fitter) -> "_Settled":
         with np.errstate(all="ignore"):  # a poor trial model overflows, and then scores -inf
             ladder, rung = settle(data, system, fitter)
-            weigh_without_kicks(ladder, rung)
-            rung, found = criticised(ladder, rung, data, system)
+            rung, found = criticised(ladder, against_calm(ladder, rung), data, system)
         return _Settled([rung.state], data, system, rung.kicked, found)
 
     def predictor(

@@ -67,10 +67,6 @@ class Ladder:
     def _rung(self, state: PathState, score: float, reach: Floats | float) -> Rung:
         noise, reach = state.noise, reach + 0 * self.smoothing
         cost = noise.cost + min(EXTRA, 0.75 * np.log(self.longest / reach.min()))
-        # Kicks that carry a state across its range stand in for an equation, and cost as much.
-        series = state.grid.series
-        carried = (noise.kicks * series.span * series.step / state.frame.size**2).max()
-        cost += 2 * EXTRA * min(2 * carried, 1.0)
         # Slow changes that make up much of a record are its dynamics, not its noise.
         slow = (noise.typical * noise.correlated / state.frame.size**2).max()
         if slow > (0.1 if reach.min() < self.span / 10 else 0.5):

@@ -10,7 +10,7 @@ from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.forms.state_space.inputs import Input, read_input
 from bayesdisc.forms.state_space.rounding import plateau, resolution
-from bayesdisc.forms.state_space.smoothing import Smooth, smooth, typical_step
+from bayesdisc.forms.state_space.smoothing import Smooth, Trust, smooth, typical_step
 from bayesdisc.system import System
 from bayesdisc.terms import expression as ex
 
@@ -107,7 +107,7 @@ def series_of(table: Table, system: System) -> Series:
 
 
 def first_guess(
-    table: Table, system: System, with_sd: bool = False, closely: bool = False
+    table: Table, system: System, with_sd: bool = False, trust: Trust = "trend"
 ) -> list[Smooth]:
     """For each state, its smoothed value and rate. A measured derivative is smoothed itself."""
     length, guesses = step_lengths(table), []
@@ -116,7 +116,7 @@ def first_guess(
         for k in range(order):
             column = table.columns.get(ex.variable(name, "t" * k).label)
             if column is not None:
-                found = smooth(length, column, order - k, with_sd, closely)
+                found = smooth(length, column, order - k, with_sd, trust)
             guesses.append(found)
             found = found._replace(value=found.value[:, 1:], sd=found.sd[:, 1:])
     return guesses

@@ -1,7 +1,7 @@
 """Smooth one column with no equation, as an integrated Wiener process seen through noise."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,6 +15,9 @@ _CLOSE = 0.35
 _TUNED_ON = 4096  # rows
 _DIFFUSE = 1e10
 _SPIKE = 10.0  # typical changes from one sample to the next
+
+# What counts as signal. Between far-spaced samples, every turn may be, and even a lone spike.
+Trust = Literal["trend", "turns", "spikes"]
 
 
 class Smooth(NamedTuple):
@@ -97,18 +100,19 @@ def _tune(h: Floats, y: Floats, order: int) -> tuple[float, float]:
 
 
 def smooth(
-    length: Floats, y: Floats, derivatives: int = 1, with_sd: bool = False, closely: bool = False
+    length: Floats, y: Floats, derivatives: int = 1, with_sd: bool = False, trust: Trust = "trend"
 ) -> Smooth:
-    """`length` (rows,) is the step into each row, and negative where a run starts.
-
-    `closely` takes every turn in the data for signal, as it may be between far-spaced samples.
-    """
-    order, unit, odd = max(3, derivatives + 1), typical_step(length), spikes(y)
+    """`length` (rows,) is the step into each row, and negative where a run starts."""
+    order, unit, odd = (
+        max(3, derivatives + 1),
+        typical_step(length),
+        spikes(y) & (trust != "spikes"),
+    )
     y = np.where(odd, np.nan, y)
     seen = y[~np.isnan(y)]
     centre, size = seen.mean(), np.ptp(seen) and seen.std()
     y, h = (y - centre) / (size or 1.0), length / unit
-    reach, noise = (_CLOSE, 0.1) if closely else _tune(h[:_TUNED_ON], y[:_TUNED_ON], order)
+    reach, noise = _tune(h[:_TUNED_ON], y[:_TUNED_ON], order) if trust == "trend" else (_CLOSE, 0.1)
     if len(y) > _TUNED_ON and reach > _TUNED_ON / 50:  # so finely sampled that those say little
         reach, noise = _tune(h[: 25 * _TUNED_ON], y[: 25 * _TUNED_ON], order)
     # A run starts with derivatives as large as the process reaches while it crosses the data.

@@ -11,6 +11,7 @@ from bayesdisc.forms.state_space.grid import grid_of
 from bayesdisc.forms.state_space.inputs import hermite
 from bayesdisc.forms.state_space.noise import Noise
 from bayesdisc.forms.state_space.series import PIECE, Series, first_guess, series_of
+from bayesdisc.forms.state_space.smoothing import Trust
 from bayesdisc.forms.state_space.state import Frame, PathState
 from bayesdisc.inference.rows import SPARE_ROWS, natural_scale
 from bayesdisc.system import System
@@ -23,12 +24,12 @@ _CLOSE_SPLITS = 3
 
 
 def first_state(
-    table: Table, system: System, closely: bool = False, wider_than: Frame | None = None
+    table: Table, system: System, trust: Trust = "trend", wider_than: Frame | None = None
 ) -> tuple[PathState, Floats]:
     """Also returns the reach (d,) of each state's smoother."""
     series = series_of(table, system)
     _check_enough(series)
-    guesses = first_guess(table, system, closely=closely)
+    guesses = first_guess(table, system, trust=trust)
     path, rate = (np.column_stack([guess.value[:, k] for guess in guesses]) for k in range(2))
     sd = np.array([guess.noise for guess in guesses]) * series.seen.any(0)
     _check_terms(table, system, series, path)
@@ -52,7 +53,7 @@ def first_state(
     inflation = max(((series.y - path) ** 2 / variance)[outliers], default=1.0)
     noise = Noise(variance + 0 * series.y, sd, 0 * sd, 0 * sd, floor, outliers, inflation)
 
-    grid = grid_of(series, np.full(len(path), _CLOSE_SPLITS) if closely else None)
+    grid = grid_of(series, None if trust == "trend" else np.full(len(path), _CLOSE_SPLITS))
     if len(grid.row) > len(path):
         path = hermite(path, rate, series.length, grid.row, grid.share)
     state = PathState(frame, grid, noise, path, 0 * scale)
