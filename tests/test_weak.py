@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from scipy.io import loadmat
+from scipy.linalg import expm
 from scipy.ndimage import gaussian_filter
 from scipy.stats import binom, chi2
 from waves import BURGERS, DRIFT, assert_finds, burgers, found, grid, noisy, plane_waves
@@ -92,6 +93,21 @@ def test_correlated_noise_is_reported_and_allowed_for():
     assert_finds(result, BURGERS, within=0.12)
 
 
+@pytest.mark.filterwarnings("ignore::bayesdisc.MisfitWarning")
+@pytest.mark.parametrize("step", [0.001, 0.02, 0.1])
+def test_rounding_brings_in_no_terms(step):
+    assert_finds(bd.discover(step * (burgers(grid(60, 120)) / step).round()), BURGERS, within=0.12)
+
+
+@pytest.mark.filterwarnings("ignore::bayesdisc.MisfitWarning")
+@pytest.mark.parametrize("shape", [(1, 200), (100, 1)], ids=["of each sensor", "of each frame"])
+def test_offsets_bring_in_no_terms(shape):
+    field = noisy(burgers(grid(100, 200)), 0.02)
+    for seed in range(3):
+        offsets = np.random.default_rng(seed).normal(0, 0.02, shape)
+        assert_finds(bd.discover(field + offsets), BURGERS, within=0.12)
+
+
 def test_noise_that_grows_with_the_field():
     clean = burgers(grid(100, 200))
     noise = np.random.default_rng(0).standard_normal((100, 200))
@@ -154,3 +170,21 @@ def test_runs_of_a_time_series_with_uneven_steps_and_gaps():
 def test_a_short_series_is_told_how_many_points_it_needs():
     with pytest.raises(bd.InputError, match=r"at least 19 points.* has 11"):
         bd.discover(_predators(np.arange(11.0), [4, 1], 0), form=bd.Weak())
+
+
+def test_process_noise_is_measured_and_the_intervals_allow_for_it():
+    t, kick, scores, intensities = 0.05 * np.arange(1200), 0.05, [], []
+    rates = np.array([[-0.5, 1], [-1, -0.5]])
+    step = expm(0.05 * rates)
+    for seed in range(16):
+        rng, path = np.random.default_rng(seed), [np.array([3.0, 0])]
+        for _ in t[1:]:
+            path.append(step @ path[-1] + kick * rng.standard_normal(2))
+        table = pd.DataFrame(rng.normal(path, 0.05), columns=["x", "y"]).assign(t=t)
+        with pytest.warns(bd.MisfitWarning, match="process noise"):
+            result = bd.discover(table, ["x", "y"], form=bd.Weak(), draws=200, seed=0)
+        weights = bd.summary(result)
+        scores += list((weights["mean"] - rates.ravel()) / weights["sd"])
+        intensities += list(result["fit"]["process_noise"].values.diagonal())
+    assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.3)
+    assert np.mean(intensities) == pytest.approx(kick**2 / 0.05, rel=0.25)

@@ -175,6 +175,10 @@ class Block:
         """(windows, terms): the terms on the data."""
         return self.base + self.response(self.remainder, tuple(range(self.base.shape[1])))
 
+    def integrals(self, exprs: Sequence[Expr]) -> Floats:
+        """(expressions,): on the smooth field, as far as the windows cover it."""
+        return self._averages(exprs, self._point)[self.kept].sum(axis=0)
+
     def undefined_at(self, place: int) -> dict[str, float]:
         """The coordinates of a point where this term is not finite, if there is one."""
         (values,) = next(self._evaluate(self.expansion.terms[place : place + 1], self._point))
@@ -217,10 +221,13 @@ class Block:
                     own[e, m] = own.get((e, m), 0.0) + factor * self._differentiate(total, rest)
         return gains
 
-    @property
-    def white_noise(self) -> Source:
-        """Of unit intensity, in a single equation itself."""
-        return Source(1 / self.cell, {(0, self._flat): self.taper})
+    def sources(self, coefficients: Floats) -> list[Source]:
+        """The variables' noise, as the equations `coefficients @ terms = 0` take it in."""
+        return list(map(Source, self.variance, self.gains(coefficients)))
+
+    def kick(self, equation: int, intensity: float) -> Source:
+        """White noise that adds to an equation itself."""
+        return Source(intensity / self.cell, {(equation, self._flat): self.taper})
 
     def push(self, source: Source, noise: Floats, equations: int) -> Floats:
         """J noise: (..., *grid) -> (..., windows, equations)."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from scipy import ndimage
@@ -13,6 +14,7 @@ from bayesdisc.forms.weak.spectrum import DIFFERENCES_PER_DEGREE, ORDER, noise_s
 _SHORT_GAP = 6.0  # grid steps that a spline may always bridge
 _DEAD_CELLS = 2  # so few cells that are never measured are broken sensors, and not an obstacle
 _NEIGHBOURS = 120  # values that tell the local noise
+_STILL = 0.02  # a share of values that equal the next four, which noise would not leave
 _EXACT = 1e-9  # no value is taken to be more precise than this share of its variable's size
 
 
@@ -67,6 +69,16 @@ def is_clean(patch: Patch) -> bool:
         return bool(exact or usual == np.inf or (usual < 0.5 * low and high < 0.7 * usual))
 
     return all(map(clean, range(len(patch.values))))
+
+
+def is_rounded(patch: Patch) -> bool:
+    """Whether a variable often stands still, as it does if rounded more coarsely than its noise."""
+    for values, axis in product(patch.values, range(len(patch.coordinates))):
+        same = np.moveaxis(np.diff(values, axis=axis) == 0, axis, 0)
+        pairs = same[1:] & same[:-1]
+        if not same.all() and (pairs[2:] & pairs[:-2]).sum() > _STILL * same.size:
+            return True
+    return False
 
 
 def noise_variance(patches: list[Patch]) -> Floats:

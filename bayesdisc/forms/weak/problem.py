@@ -30,6 +30,7 @@ class Problem:
         self.fixed = np.array([place[term] for term in fixed])
         self.places = np.array([place[term.expr] for term in system.terms], np.intp)
         self.windows = Windows(data, terms, system.scope.axes, len(fixed), windows)
+        self.kicks: tuple[float, ...] = ()
         self.repeats = _repeats(system)
         # Such terms hold nothing but rounding errors, which a huge weight could make use of.
         self.zeros = set(np.flatnonzero(self.windows.vanishing()[self.places])) - set(system.signs)
@@ -44,12 +45,33 @@ class Problem:
         problem.windows = self.windows.at(variance)
         return problem
 
+    def kicked(self, kicks: tuple[float, ...]) -> Self:
+        """The same, with process noise of these intensities."""
+        problem = copy(self)
+        problem.kicks = kicks
+        return problem
+
+    @property
+    def drift(self) -> Floats:
+        """(columns,): the slope of the log likelihood that least squares leaves out, given kicks.
+
+        A window holds both a kick and the path's answer to it, so that damping seems weaker than
+        it is: by half the divergence of the rates, as between Stratonovich's integral and Itô's.
+        """
+        system, slopes = self.system, []
+        for j in self.columns:
+            left = system.equations[system.owner[j]].left
+            moved = ex.variable(left.name, left.axes[1:])
+            slopes.append(ex.partial(system.terms[j].expr, moved))
+        divergence = np.sum([block.integrals(slopes) for block in self.windows.blocks], axis=0)
+        return -0.5 * divergence * (np.array(self.kicks) > 0)[system.owner[self.columns]]
+
     def question(self, weights: Floats) -> Question:
         coefficients = np.zeros((len(self.fixed), self.windows.plain.shape[1]))
         coefficients[np.arange(len(self.fixed)), self.fixed] = 1.0
         np.add.at(coefficients, (self.system.owner, self.places), weights)  # copies share a place
         owners, places = self.system.owner[self.columns], self.places[self.columns]
-        return Question(coefficients, owners, places, _NOISIEST)
+        return Question(coefficients, owners, places, _NOISIEST, self.kicks)
 
     def first_rows(self) -> Rows:
         """Unwhitened rows, which need no weights."""

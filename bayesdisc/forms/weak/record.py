@@ -11,9 +11,11 @@ from bayesdisc.data.table import Table
 from bayesdisc.forms.base import Labelled, Record
 from bayesdisc.forms.state_space.record import path_record
 from bayesdisc.forms.weak.ending import end_record
+from bayesdisc.forms.weak.problem import Problem
 from bayesdisc.forms.weak.state import NUMERICAL, WeakState
 from bayesdisc.forms.weak.windows import Windows
 from bayesdisc.system import System
+from bayesdisc.terms import expression as ex
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class WeakFit:
         fitted = matrix[:, :-1] @ best[used]
         if isinstance(self.data, Table):
             fit, draws = path_record(self.data, system, weights.shape[:2], rng)
+            fit["process_noise"] = (("state", "state2"), _process_noise(state.problem))
         else:
             fit, draws = end_record(self.data, system), {}
             fit["position"] = (("observation", "space"), row_places(windows)[1][:, 1:])
@@ -81,6 +84,13 @@ class WeakFit:
         return tuple(notes)
 
 
+def _process_noise(problem: Problem) -> Floats:
+    """(states, states): an equation's kicks move the state whose rate is its left side."""
+    system = problem.system
+    kicks = {e.left: kick for e, kick in zip(system.equations, problem.kicks, strict=False)}
+    return np.diag([kicks.get(ex.variable(s.name, (*s.axes, "t")), 0.0) for s in system.states])
+
+
 def misfits_of(state: WeakState) -> tuple[str, ...]:
     loud = state.excess > 1.2 * state.about.tolerance
     if not loud.any() or state.squares(state.weights) < NUMERICAL**2 * state.about.left:
@@ -88,8 +98,8 @@ def misfits_of(state: WeakState) -> tuple[str, ...]:
     names = ", ".join(np.array(state.problem.windows.plan.expansion.names)[loud])
     return (
         f"The best model leaves {state.excess.max():,.1f} times the variance that white noise in "
-        f"{names} explains. The library may lack a term; or else the noise is correlated, which "
-        "the error bars allow for.",
+        f"{names} explains. The library may lack a term; or else the errors are correlated, as "
+        "rounding and process noise make them. The error bars allow for that.",
     )
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from bayesdisc.arrays import Floats
 from bayesdisc.forms.base import Fitter
 from bayesdisc.forms.fixed import FixedRows
+from bayesdisc.forms.weak.coherence import SUSPECT, alignment, guarded
+from bayesdisc.forms.weak.kicks import kick_intensities
 from bayesdisc.forms.weak.problem import Problem
 from bayesdisc.forms.weak.state import WeakState
 
@@ -19,17 +21,41 @@ _FASTEST = 300  # the factor by which a variance may fall from one level to the 
 
 def settled(problem: Problem, fitter: Fitter) -> WeakState:
     """On the held part of the record."""
-    state = _best(problem, fitter, [], patient=False)
-    if not state.about.explained:
-        other = _from_above(problem, fitter)
-        if (
-            other.problem.windows.plan.variance > state.about.tolerance * problem.windows.white
-        ).any():
-            state = other
-        else:
-            finals = [agreed(state.moved(start.weights), fitter) for start in (state, other)]
-            state = max(finals, key=fitter.score)
+    state = first = _best(problem, fitter, [], patient=False)
+    series = len(problem.system.scope.axes) == 1 and not problem.windows.clean
+    if series:
+        state = _kicked(first, fitter, strict=True)
+    white = state.about.explained
+    if not white:
+        state = _louder(state, fitter)
+        # Noise as large as the signal leaves nothing to explain: kicks drive such a series.
+        if series and (state.problem.windows.plan.variance > problem.windows.spread).any():
+            kicked = _kicked(first, fitter, strict=False)
+            state, white = (kicked, True) if kicked.about.explained else (state, False)
+    if not white or problem.windows.rounded or alignment(state) > SUSPECT:
+        state = guarded(state, fitter)
+        state = agreed(state.moved(state.weights), fitter)
     return _pruned(state, fitter)
+
+
+def _kicked(state: WeakState, fitter: Fitter, strict: bool) -> WeakState:
+    """A time series' state, with the process noise that its residuals show."""
+    for _ in range(2):  # false terms hide some of it at first
+        problem = state.problem
+        kicks = kick_intensities(problem.windows.blocks, problem.question(state.weights), strict)
+        if not any(kicks + problem.kicks):
+            break
+        state = _best(problem.kicked(kicks), fitter, [state.weights], patient=False)
+    return state
+
+
+def _louder(state: WeakState, fitter: Fitter) -> WeakState:
+    """The state on windows for more noise, if the residuals ask for that."""
+    other, white = _from_above(state.problem, fitter), state.problem.windows.white
+    if (other.problem.windows.plan.variance > state.about.tolerance * white).any():
+        return other
+    finals = [agreed(state.moved(start.weights), fitter) for start in (state, other)]
+    return max(finals, key=fitter.score)
 
 
 def _pruned(state: WeakState, fitter: Fitter) -> WeakState:
@@ -133,7 +159,7 @@ def over_whole_record(state: WeakState, fitter: Fitter) -> WeakState:
         change = rows.factor[:, :-1] @ (state.weights - before.weights)[rows.columns]
         if change @ change < 1e-3 * state.about.left:
             break
-    return state
+    return guarded(state, fitter) if state.inflation > 1 or alignment(state) > SUSPECT else state
 
 
 def _terms(weights: Floats) -> bytes:

@@ -14,6 +14,7 @@ from bayesdisc.inference.rows import Rows, triangle
 # An error that is not noise, such as a simulation's, does not average out over the rows. It is
 # taken to lie between these shares of the left side, and half of it may lie along any one term.
 _ROUNDING, NUMERICAL, _ALIGNED = 1e-9, 0.01, 0.5
+_DISTINCT = 0.02  # unit columns that differ by less share one correction for kicks
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,16 @@ class Linearisation:
             return self.problem.windows.whiten_all(self.problem.question(self.weights))
         return self.held.reduced()
 
+    @property
+    def spare(self) -> int:
+        """The rows that the whole library leaves to tell the noise by; 0 if they are too few."""
+        spare = self.reduced.count - len(self.problem.columns)
+        return spare if spare > max(10, self.reduced.count / 4) else 0
+
     @cached_property
     def leftover(self) -> float:
         """The χ² per row that the whole library leaves; 1 if it has too many terms to tell."""
-        factor, count = self.reduced.matrix, self.reduced.count
-        spare = count - len(self.problem.columns)
-        return float(factor[-1, -1] ** 2 / spare) if spare > max(10, count / 4) else 1.0
+        return float(self.reduced.matrix[-1, -1] ** 2 / self.spare + 1e-300) if self.spare else 1.0
 
     @property
     def scatter(self) -> float:
@@ -81,7 +86,12 @@ class Linearisation:
         usual = self.leftover > 1 / self.tolerance and not self.problem.windows.clean
         model = self.weights[self.problem.columns] != 0
         error = min(30 * self.systematic, NUMERICAL / 10)  # a small term has a larger relative one
-        return self._regression(whitened.signal(1.0 if usual else self.leftover, model, error))
+        matrix = self._regression(whitened.signal(1.0 if usual else self.leftover, model, error))
+        if any(self.problem.kicks):
+            sizes = np.linalg.norm(matrix[:, :-1], axis=0) + 1e-300
+            slope = self.problem.drift * whitened.count / self.held.count / sizes
+            matrix[:, -1] += np.linalg.lstsq((matrix[:, :-1] / sizes).T, slope, _DISTINCT)[0]
+        return matrix
 
     @cached_property
     def matrix(self) -> Floats:
@@ -96,6 +106,8 @@ class Linearisation:
     @property
     def systematic(self) -> float:
         """The share of the left sides that is an error, but not noise."""
+        if self.problem.windows.raised:  # an error so large is treated as correlated noise
+            return _ROUNDING
         if self.problem.windows.clean:  # the library absorbs most of the error
             excess = 9 * self.leftover * self.reduced.count
         else:
@@ -110,6 +122,7 @@ class WeakState:
     about: Linearisation
     weights: Floats
     allowance: float = 0.0  # a share of the left sides that is known to be a systematic error
+    inflation: float = 1.0  # of the noise's variance, for errors that lie along the terms
 
     @classmethod
     def at(cls, problem: Problem, weights: Floats) -> Self:
@@ -123,14 +136,17 @@ class WeakState:
     def floor(self) -> float:
         """The sd that each row gains, to cover systematic errors."""
         share = max(self.about.systematic, self.allowance)
-        return float(_ALIGNED * share * np.sqrt(self.about.left or 1.0))
+        systematic = (_ALIGNED * share) ** 2 * (self.about.left or 1.0)
+        return float(np.sqrt(max(systematic, (self.inflation - 1) * self.about.leftover)))
 
     @property
     def excess(self) -> Floats:
         """(variables,): the variance that the model leaves, over that of the white noise."""
-        windows = self.problem.windows
-        spare = max(self.about.reduced.count - int(np.count_nonzero(self.weights)), 1)
-        return self.squares(self.weights) / spare * windows.plan.variance / windows.white
+        about, windows = self.about, self.problem.windows
+        if any(self.problem.kicks):
+            about = replace(about, problem=self.problem.kicked(()), whole=False)
+        spare = max(about.reduced.count - int(np.count_nonzero(self.weights)), 1)
+        return about.rows.squares(self.weights) / spare * windows.plan.variance / windows.white
 
     def squares(self, weights: Floats) -> float:
         """χ², for these weights."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, Mask
-from bayesdisc.forms.weak.block import Block, Source
+from bayesdisc.forms.weak.block import Block
 from bayesdisc.forms.weak.discount import discounted
 from bayesdisc.inference.rows import triangle
 
@@ -19,6 +19,7 @@ class Question(NamedTuple):
     owners: Ints  # (columns,): the equation of each column
     places: Ints  # (columns,): its term
     most: float = np.inf  # χ² per row: so much of a residual, at most, is put down to noise
+    kicks: tuple[float, ...] = ()  # per equation: the variance of process noise per unit time
 
 
 @dataclass(frozen=True)
@@ -54,24 +55,29 @@ def combined(parts: Sequence[Whitened]) -> Whitened:
 
 def plain(block: Block) -> Floats:
     """(windows, terms) for orthonormal windows, which no equation or noise model affects."""
-    return block.root([block.white_noise], 1).whiten(block.columns)[block.kept]
+    return block.root([block.kick(0, 1.0)], 1).whiten(block.columns)[block.kept]
 
 
 def whiten(block: Block, question: Question) -> Whitened:
-    coefficients, owners, places, most = question
+    coefficients, owners, places, most, intensities = question
     equations, variables = len(coefficients), len(block.smooth)
-    sources = list(map(Source, block.variance, block.gains(coefficients)))
-    root = block.root(sources, equations)
+    sources = block.sources(coefficients)
+    kicks = [block.kick(e, intensity) for e, intensity in enumerate(intensities) if intensity]
+    root = block.root(sources + kicks, equations)
 
     # Beside the data goes a draw of pure noise, to learn what noise alone does to each result.
     # Its stream is fixed: the best model must not depend on the user's seed.
-    probes = np.random.default_rng(block.seed).standard_normal((len(sources), *block.shape))
+    rng = np.random.default_rng(block.seed)
+    probes = rng.standard_normal((variables, *block.shape))
     residuals = np.zeros((2, len(block.kept), equations))
     active = coefficients.any(axis=0)
     residuals[0] = block.base[:, active] @ coefficients[:, active].T
     for v, source in enumerate(sources):
         probes[v] *= np.sqrt(source.variance)
         residuals += block.push(source, np.array([block.remainder[v], probes[v]]), equations)
+    for kick in kicks:
+        probe = np.sqrt(kick.variance) * rng.standard_normal(block.shape)
+        residuals[1] += block.push(kick, probe, equations)
     white = root.whiten(residuals.reshape(2, -1).T)
     weights = root.back(white).T.reshape(residuals.shape)
 

@@ -15,7 +15,7 @@ from bayesdisc.forms.weak import whitening
 from bayesdisc.forms.weak.axis import points_for
 from bayesdisc.forms.weak.expansion import Expansion
 from bayesdisc.forms.weak.layout import Plan, blocks_of
-from bayesdisc.forms.weak.patch import is_clean, noise_variance
+from bayesdisc.forms.weak.patch import is_clean, is_rounded, noise_variance
 from bayesdisc.forms.weak.pieces import PIECE, RUNS, Piece, each, pieces_of, sample_of
 from bayesdisc.forms.weak.spectrum import DIFFERENCES_PER_DEGREE
 from bayesdisc.forms.weak.whitening import Question, Whitened, combined
@@ -49,6 +49,7 @@ class Windows:
         patches = list(self._patches.values())
         self._largest = max(patches, key=lambda patch: np.isfinite(patch.values).sum())
         self.clean = is_clean(self._largest)
+        self.rounded = is_rounded(self._largest)
         known = np.array([name in data.noise for name in expansion.names])
         self.white = np.where(known, 1.0, noise_variance(patches))
         self._lay_out(Plan(expansion, equations, self.white, known, points, count))
@@ -95,6 +96,11 @@ class Windows:
         return windows
 
     @property
+    def raised(self) -> bool:
+        """Whether the windows are for more noise than differences show."""
+        return bool((self.plan.variance > self.white).any())
+
+    @property
     def steps(self) -> dict[str, float]:
         """The largest step along each space axis."""
         axes = zip(self.plan.expansion.axes, self._largest.coordinates, strict=True)
@@ -123,10 +129,15 @@ class Windows:
         return dict(zip(self.plan.expansion.names, sd, strict=True))
 
     def whiten(
-        self, coefficients: Floats, owners: Ints, places: Ints, most: float = np.inf
+        self,
+        coefficients: Floats,
+        owners: Ints,
+        places: Ints,
+        most: float = np.inf,
+        kicks: tuple[float, ...] = (),
     ) -> Whitened:
         """The held rows of `coefficients @ terms = 0`, with a column per (owner, place)."""
-        question = Question(coefficients, owners, places, most)
+        question = Question(coefficients, owners, places, most, kicks)
         return combined([whitening.whiten(block, question) for block in self.blocks])
 
     def whiten_all(self, question: Question) -> Whitened:
