@@ -241,14 +241,18 @@ def test_nothing_is_found_where_there_is_no_law(smoothing):
     assert not bd.summary(result)["selected"].any()
 
 
-def test_correlated_noise_is_warned_of_and_covered():
+@pytest.mark.filterwarnings("ignore::bayesdisc.errors.AmbiguityWarning")
+@pytest.mark.parametrize(
+    ("name", "memory"), [(ENZYME, 0.8), ("Hill activation", 0.3), ("Hill activation", 0.8)]
+)
+def test_correlated_noise_is_warned_of_and_covered(name, memory):
     rng = np.random.default_rng(0)
     runs = [
-        run.assign(x=run["x"] + lfilter([0.003], [1, -0.8], rng.normal(size=len(run))))
-        for run in measure(ENZYME, 0, 0)
+        run.assign(x=run["x"] + lfilter([0.003], [1, -memory], rng.normal(size=len(run))))
+        for run in measure(name, 0, 0)
     ]
     with pytest.warns(bd.MisfitWarning, match="correlated"):
-        right, covered = marks(bd.summary(bd.discover_implicit(runs)), ENZYME)
+        right, covered = marks(bd.summary(bd.discover_implicit(runs)), name)
     assert right and all(covered)
 
 
@@ -256,7 +260,7 @@ def test_a_relation_that_fits_as_well_is_named():
     with pytest.warns(bd.AmbiguityWarning, match="Another relation fits about as well"):
         result = bd.discover_implicit(measure("Hill repression", 0.05, 0))
     table = bd.candidates(result)
-    assert table["probability"][0] < 0.9 and 0.9 < table["probability"].sum() <= 1 + 1e-9
+    assert table["probability"][0] < 0.6 and 0.8 < table["probability"].sum() <= 1 + 1e-9
 
 
 def test_units_keep_one_dimension():

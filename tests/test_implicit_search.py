@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from bayesdisc.data.read import read_table
 from bayesdisc.implicit import algebra, banded
+from bayesdisc.implicit.prior import Prior
 from bayesdisc.implicit.relation import fit_relation
 from bayesdisc.implicit.rows import sample_rows
 from bayesdisc.implicit.screen import Terrain, screen
@@ -58,15 +59,18 @@ def test_the_screen_finds_the_best_set_of_each_size(seed):
     columns /= np.linalg.norm(columns, axis=0)
     gram, anchor, cost = columns.T @ columns, rng.normal(size=9), rng.uniform(0, 2, 9)
     leads, none = np.arange(9) < 3, np.zeros((0, 9), np.intp)
-    beams = screen(Terrain(gram, anchor, cost, leads, none, 10.0, 0.0, 0.0), 5, 16)
+    prior = Prior(cost, leads, np.zeros(9, bool), np.arange(9))
+    terrain = Terrain(gram, anchor, prior, np.ones(9), none, 2.0, 0.0, 0.0)
+    beams = screen(terrain, 5, 16, np.zeros(0, np.intp))
+
+    def loss(own):
+        signal = anchor[own] @ np.linalg.solve(gram[own][:, own], anchor[own])
+        return cost[own].sum() - 2 * np.log(signal)
+
     for size in range(2, 6):
-        losses = [
-            cost[own].sum()
-            - 10 * np.log(anchor[own] @ np.linalg.solve(gram[own][:, own], anchor[own]))
-            for own in map(list, combinations(range(9), size))
-            if leads[own].any()
-        ]
-        assert beams.loss[size].min() == pytest.approx(min(losses))
+        sets = map(list, combinations(range(9), size))
+        own = list(beams.members[size].reshape(-1, 6)[beams.loss[size].argmin(), :size])
+        assert loss(own) == pytest.approx(min(map(loss, filter(lambda s: leads[s].any(), sets))))
 
 
 monomial = st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(0, 2)).map(

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesdisc.arrays import Ints, Mask
+from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.library import Term
@@ -78,10 +78,22 @@ def quotients(terms: tuple[Expr, ...]) -> Ints:
 
 
 @lru_cache(maxsize=64)
+def _exponents(terms: tuple[Expr, ...]) -> Floats:
+    """(terms, factors)"""
+    factors = dict.fromkeys(base for term in terms for base in powers(term))
+    return np.array([[powers(term).get(base, 0.0) for base in factors] for term in terms])
+
+
+def codes(terms: tuple[Expr, ...]) -> Ints:
+    """A number for each term, such that a product's is the sum of its factors'."""
+    twelfths = np.rint(12 * _exponents(terms)).astype(np.intp)
+    return twelfths @ np.random.default_rng(0).integers(1 << 48, size=twelfths.shape[1])
+
+
+@lru_cache(maxsize=64)
 def divisors(terms: tuple[Expr, ...]) -> Mask:
     """(terms, terms): whether the first is another that divides the second."""
-    factors = dict.fromkeys(base for term in terms for base in powers(term))
-    exponents = np.array([[powers(term).get(base, 0.0) for base in factors] for term in terms])
+    exponents = _exponents(terms)
     gap = exponents - exponents[:, None]
     return (gap >= 0).all(2) & (gap > 0).any(2)
 

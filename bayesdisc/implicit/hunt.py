@@ -7,21 +7,18 @@ import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.implicit import algebra
-from bayesdisc.implicit.ranking import Choices, Ranking
+from bayesdisc.implicit.prior import prior_of
+from bayesdisc.implicit.ranking import STARK, Choices, Ranking
 from bayesdisc.implicit.rows import Source
 from bayesdisc.implicit.search import search
-from bayesdisc.inference.prior import term_prior
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.library import Term
 from bayesdisc.terms.program import evaluate
 
-# Few laws have terms that hold an independent variable or a mixed derivative, or that are nonlinear
-# in the highest derivatives. These cost so many nats more.
-_CLOCK_COST, _MIXED_COST, _BRANCH_COST = 2.0, 1.0, 3.0
-_SHARP, _STARK = 0.01, 200.0  # the error bar and the contrast of a decisive law
-_RIVAL, _REMOTE_RIVAL = 0.02, 3e-4  # probabilities
-_FEW = 5  # terms
+_SHARP = 0.01  # the error bar of a decisive law
+_RIVAL, _REMOTE_RIVAL = 0.07, 4e-3  # probabilities
+_FEW = 6  # terms
 
 
 @dataclass(frozen=True)
@@ -51,15 +48,20 @@ class Law:
         )
 
     @property
+    def clear(self) -> bool:
+        """Whether no other kind of relation comes near it."""
+        return not self._is_rivalled(_RIVAL)
+
+    @property
     def settled(self) -> bool:
         """Whether no larger library need be tried. Enough terms can follow any smooth path."""
-        return self.ranking.fits and (len(self.exprs) <= _FEW or not self._is_rivalled(_RIVAL))
+        return self.ranking.fits and (len(self.exprs) <= _FEW or self.clear)
 
     @property
     def decisive(self) -> bool:
         """Whether it is sure enough to report, even where no state needs it."""
         ranking, own = self.ranking, self.exprs
-        sharp = ranking.error_bar < _SHARP and ranking.best.contrast > _STARK
+        sharp = ranking.error_bar < _SHARP and ranking.best.contrast > STARK
         short = len(own) <= 2 * len(ex.variables_in(own)) + 1
         # A curve is seldom mistaken for a line, but often for another curve.
         rival = _RIVAL if max(map(ex.degree, own)) == 1 else _REMOTE_RIVAL
@@ -113,42 +115,27 @@ class Hunt:
     def _choices(self, places: Ints, order: int) -> Choices | None:
         places = self.distinct(places)
         exprs = tuple(self.terms[j].expr for j in places)
-        leads = np.array([bool(self.leaders(expr, order)) for expr in exprs], bool)
         variables = ex.variables_in(exprs)
-        if not leads.any() or len(exprs) < 2 or (order == 0 and len(variables) < 2):
+        leaders = set().union(*(self.leaders(expr, order) for expr in exprs))
+        if not leaders or len(exprs) < 2 or (order == 0 and len(variables) < 2):
             return None
         degree = np.array([ex.degree(expr) for expr in exprs])
-        holds = np.array([[v in ex.variables(expr) for expr in exprs] for v in variables])
-        clock = np.array([v.name in self.axes for v in variables])
-        cost = term_prior(degree, np.full(len(exprs), len(exprs))).cost
-        guide = np.unique(np.where(holds[~clock], degree, np.inf).argmin(1))
-        cost += _CLOCK_COST * holds[clock].any(0)
-        cost += _MIXED_COST * holds[[len(set(v.axes)) > 1 for v in variables]].any(0)
-        if order:
-            cost += _BRANCH_COST * np.array([self._is_nonlinear(expr, order) for expr in exprs])
-        slopes = self._slopes(exprs, order)
-        return Choices(
-            places,
-            cost,
-            degree,
-            leads,
-            algebra.quotients(exprs),
-            algebra.divisors(exprs),
-            slopes,
-            guide,
-        )
+        measured = [v for v in variables if v.name not in self.axes]
+        holds = np.array([[v in ex.variables(expr) for expr in exprs] for v in measured])
+        guide = np.unique(np.where(holds, degree, np.inf).argmin(1))
+        single = order and len(leaders) == 1
+        slopes = self._slopes(exprs, *leaders) if single else np.zeros((len(exprs), 2, 1))
+        prior = prior_of(exprs, leaders, self.axes)
+        return Choices(places, prior, degree, algebra.quotients(exprs), slopes, guide)
 
-    def _is_nonlinear(self, expr: Expr, order: int) -> bool:
-        return any(self.leaders(ex.partial(expr, jet), order) for jet in self.leaders(expr, order))
-
-    def _slopes(self, exprs: Sequence[Expr], order: int) -> Floats:
-        """Each term's derivative by the leader, if there is just one, on some of the data."""
-        leaders = set().union(*(self.leaders(expr, order) for expr in exprs))
-        if order == 0 or len(leaders) > 1:
-            return np.zeros((len(exprs), 1))
-        slopes, samples = [ex.partial(expr, *leaders) for expr in exprs], self.source.samples
-        unknown = set(ex.variables_in(slopes)) - set(samples)
-        return evaluate(slopes, samples | dict.fromkeys(unknown, np.full(1, np.nan)))
+    def _slopes(self, exprs: Sequence[Expr], leader: Expr) -> Floats:
+        """Each term's derivative by the leader: on some of the data, and with noise added."""
+        slopes, rng = [ex.partial(expr, leader) for expr in exprs], np.random.default_rng(0)
+        points = dict.fromkeys(ex.variables_in(slopes), np.full((2, 1), np.nan))
+        for variable, values in self.source.samples.items():
+            noise = self.source.quality.share * values.std() * rng.choice([-1, 1], len(values))
+            points[variable] = np.array([values, values + noise])
+        return evaluate(slopes, points)
 
     def leader(self, exprs: Sequence[Expr], order: int) -> Expr:
         """Of the relation's highest derivatives, the one that is easiest to solve for."""

@@ -16,6 +16,8 @@ from bayesdisc.implicit.rows import FINEST
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
 
+_CLOSER = 0.7  # the share of an earlier relation's miss that a later one may leave
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -43,18 +45,18 @@ def _replaces(new: Law, old: Law) -> bool:
     to one that multiplies its leader by noisy derivatives. Both can absorb correlated noise.
     """
     ranking, quality = new.ranking, new.ranking.source.quality
-    shorter = len(new.exprs) < len(old.exprs)
-    if old.ranking.fits:
-        return not old.settled and shorter and ranking.fits and ranking.beats(old.ranking)
     slopes = (ex.partial(expr, new.leader) for expr in new.exprs)
-    if any(v.axes for v in ex.variables_in(slopes)):
-        doubtful = old.ranking.plausible and not quality.clean
-        if doubtful or not (new.solvable or ranking.close):
-            return False
-        return ranking.beats(old.ranking)
+    absorbs = any(v.axes for v in ex.variables_in(slopes))
+    if old.ranking.fits:
+        clearer = new.clear and len(new.exprs) < len(old.exprs) - 1 and not absorbs
+        return not old.settled and clearer and ranking.fits and ranking.beats(old.ranking)
+    closer = ranking.miss < _CLOSER * old.ranking.miss and ranking.beats(old.ranking)
+    noisy = old.ranking.near and not quality.clean
+    if absorbs:
+        return closer and not noisy and (new.solvable or ranking.close)
     sure = quality.trusted and ranking.is_white and ranking.error_bar < VAGUE
     modest = not old.ranking.plausible or len(new.exprs) <= len(old.exprs) + 1
-    return (sure and modest) or ranking.beats(old.ranking)
+    return (sure and modest) or (closer and not (noisy and ranking.error_bar > VAGUE))
 
 
 def extended(findings: Findings, hunt: Hunt, clock: bool) -> Findings:

@@ -15,7 +15,7 @@ from bayesdisc.implicit.verdict import Listed, Verdict, verdict_on
 from bayesdisc.redundancy import rounded_text
 from bayesdisc.terms import expression as ex
 
-_CONTESTED, _DOUBTED = 0.1, 0.35  # the probability of unlike rivals, or of all, that is warned of
+_CONTESTED, _DOUBTED = 0.15, 0.45  # the probability of unlike rivals, or of all, that is warned of
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, Mask, kernel
+from bayesdisc.implicit.prior import Prior, cost_of
+from bayesdisc.inference.prior import SMALL
 
 _RIDGE = 1e-13
+_USUAL_OCCAM = 2.0  # nats per term
+_FAR = 30.0  # nats behind the best set at which no other is kept
 _OVERSHOOT = 2  # terms beyond the best set, once that fits
 # Sets with one, two or more leading terms have beams of their own, or polynomial near misses
 # would crowd out the parts of a rational law.
@@ -22,8 +26,8 @@ _KINDS = 3
 class Terrain(NamedTuple):
     gram: Floats  # (terms, terms), with a unit diagonal
     anchor: Floats  # (terms,)
-    cost: Floats  # (terms,)
-    leads: Mask  # (terms,): a set needs one of these
+    prior: Prior
+    scale: Floats  # (terms,): turns a weight into that of the term at unit size
     quotients: Ints  # (factors, terms): the term that is left without the factor, or -1
     half_count: float  # a set loses half_count * log(χ² per row + offset), plus its cost
     offset: float
@@ -33,34 +37,41 @@ class Terrain(NamedTuple):
 class Beams(NamedTuple):
     """The best sets of each size and kind: the arrays start with (sizes, kinds, width)."""
 
-    loss: Floats
+    loss: Floats  # with the usual Occam factor
+    occam: Floats  # what the set's own Occam factor adds to that
     members: Ints  # (..., largest + 1)
     weights: Floats  # (..., largest + 1)
     name: Ints  # the exclusive or of the members' random keys
     fresh: Mask  # its neighbours are yet to be judged
 
 
-def screen(terrain: Terrain, largest: int, width: int) -> Beams:
-    shape, terms = (largest + 1, _KINDS, width), len(terrain.cost)
+def screen(terrain: Terrain, largest: int, width: int, start: Ints) -> Beams:
+    """The beams grow from the empty set and from the set `start`, which is left out of them."""
+    shape, terms = (largest + 1, _KINDS, width), len(terrain.anchor)
     beams = Beams(
         np.full(shape, np.inf),
+        np.zeros(shape),
         np.zeros((*shape, largest + 1), np.intp),
         np.zeros((*shape, largest + 1)),
         np.zeros(shape, np.intp),
         np.zeros(shape, bool),
     )
     keys = np.random.default_rng(0).integers(1 << 62, size=terms)
-    _explore(
-        terrain, beams, keys, np.full(shape[:2], np.inf), np.zeros((largest + 3, 2 * terms + 1))
-    )
+    first = len(start), np.clip(terrain.prior.leads[start].sum(), 1, _KINDS) - 1, 0
+    beams.loss[first], beams.fresh[first], beams.members[first][: len(start)] = -np.inf, True, start
+    beams.name[first] = np.bitwise_xor.reduce(keys[start])
+    work = np.zeros((largest + 4, 2 * terms + 1))
+    _explore(terrain, beams, keys, np.full(shape[:2], np.inf), work)
+    beams.loss[first] = np.inf
     return beams
 
 
 @kernel
-def _neighbours(gram: Floats, anchor: Floats, members: Ints, size: int, work: Floats) -> None:
+def _neighbours(gram: Floats, anchor: Floats, members: Ints, size: int, work: Floats) -> float:
     """Put in `work[-1]` the set's anchorᵀ gram⁻¹ anchor, with each term added or dropped.
 
-    Row i of `work` becomes that of L⁻¹ [gram | anchor | identity], and `work[-2]` the weights.
+    Row i of `work` becomes that of L⁻¹ [gram | anchor | identity], `work[-2]` the weights and
+    `work[-3]` the diagonal of gram⁻¹. Returns the set's own value.
     """
     terms, signal = len(anchor), 0.0
     for i in range(size):
@@ -87,6 +98,23 @@ def _neighbours(gram: Floats, anchor: Floats, members: Ints, size: int, work: Fl
             weight += work[k, terms + 1 + i] * work[k, terms]
             variance += work[k, terms + 1 + i] ** 2
         work[-2, i], work[-1, members[i]] = weight, signal - weight**2 / variance
+        work[-3, i] = variance
+    return signal
+
+
+@kernel
+def _occam(terrain: Terrain, members: Ints, size: int, signal: float, work: Floats) -> float:
+    """Minus the log of the share of the weights' prior that the data leave, after `_neighbours`."""
+    terms, largest = len(terrain.anchor), 0.0
+    noise = (1 / signal + terrain.offset) / (2 * terrain.half_count)
+    total = np.log(signal * noise)
+    for i in range(size):
+        largest = max(largest, abs(work[-2, i] / signal) * terrain.scale[members[i]])
+    for i in range(size):
+        weight, least = work[-2, i] / signal, SMALL * largest / terrain.scale[members[i]]
+        variance = noise * max(work[-3, i] - weight**2 * signal, 0.0)
+        total += np.log((weight**2 + variance + least**2) / (noise * work[i, terms + 1 + i] ** 2))
+    return 0.5 * total
 
 
 @kernel
@@ -107,8 +135,9 @@ def _simplify(quotients: Ints, members: Ints, size: int) -> None:
 @kernel
 def _explore(terrain: Terrain, beams: Beams, keys: Ints, worst: Floats, work: Floats) -> None:
     """Add a term to, or drop one from, every set in a beam, until no beam changes."""
-    gram, anchor, costs, leads, quotients, half_count, offset, enough = terrain
-    losses, sets, weights, names, fresh = beams
+    gram, anchor, prior, _, quotients, half_count, offset, enough = terrain
+    leads = prior.leads
+    losses, occams, sets, weights, names, fresh = beams
     largest, width = len(losses) - 1, losses.shape[2]
     parent, child = np.zeros(largest + 1, np.intp), np.zeros(largest + 1, np.intp)
     size, top, least = 0, largest, np.inf
@@ -122,10 +151,12 @@ def _explore(terrain: Terrain, beams: Beams, keys: Ints, worst: Floats, work: Fl
             fresh[size, kind, slot], expanded = False, True
             for i in range(size):
                 parent[i] = sets[size, kind, slot, i]
-            _neighbours(gram, anchor, parent, size, work)
+            signal = _neighbours(gram, anchor, parent, size, work)
+            own = _occam(terrain, parent, size, signal, work)
+            occams[size, kind, slot] = own - _USUAL_OCCAM * size
             for i in range(size):
                 weights[size, kind, slot, i] = work[-2, i]
-            for term in range(len(costs)):
+            for term in range(len(leads)):
                 count = 0
                 for i in range(size):
                     child[count] = parent[i]
@@ -137,18 +168,20 @@ def _explore(terrain: Terrain, beams: Beams, keys: Ints, worst: Floats, work: Fl
                 if count > 1 and (count < size or size == 1):
                     _simplify(quotients, child, count)
                 misfit = 1 / max(work[-1, term], 1e-300)
-                loss, led, name = half_count * np.log(misfit + offset), 0, 0
+                loss, led, name = half_count * np.log(misfit + offset) + _USUAL_OCCAM * count, 0, 0
                 for i in range(count):
-                    loss += costs[child[i]]
                     led += leads[child[i]]
                     name ^= keys[child[i]]
                 home = min(led, _KINDS) - 1
-                if not led or not loss < worst[count, home]:
+                if not led or not loss < min(worst[count, home], least + _FAR):
                     continue
                 known, last = False, 0
                 for other in range(width):
                     known |= names[count, home, other] == name
                 if known:
+                    continue
+                loss += cost_of(prior, child, count)
+                if not loss < worst[count, home]:
                     continue
                 while losses[count, home, last] < worst[count, home]:
                     last += 1

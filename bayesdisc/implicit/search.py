@@ -1,22 +1,23 @@
 """Find the relations among some terms: screen many sets, fit a few, and screen about the best."""
 
+import math
 from functools import cache
 from itertools import islice
 
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, Mask
+from bayesdisc.implicit.prior import cost_of
 from bayesdisc.implicit.ranking import NEAR, Choices, Ranking, Scatter, score, tolerance
 from bayesdisc.implicit.relation import Relation, fit_relation
 from bayesdisc.implicit.rows import Source
 from bayesdisc.implicit.screen import Terrain, screen
-from bayesdisc.inference.prior import PARSIMONY
 from bayesdisc.inference.rows import triangle
 
 MOST_TERMS = 12  # in one relation
 _WIDTH, _ROUNDS = 16, 4
-_CONTENDING = 14.0  # nats behind the leader within which a set is worth fitting
-_USUAL_OCCAM = 2.5  # nats per term, where the screen cannot know better
+_REACH = 9.0  # nats behind the best relation within which a set is worth fitting
+_NEAR = 4.0  # and within which a rival is worth screening about
 _NEEDED = 9.0  # χ²: terms that bring less are not needed
 
 
@@ -31,10 +32,10 @@ def search(source: Source, choices: Choices, closest: bool) -> Ranking | None:
         excess, weights = singular(data, noise, choices.degree <= degree)
         return weights if excess < max(2 * tolerance(rows), clean * (NEAR / share) ** 2) else None
 
-    def ranked(systematic: bool) -> Ranking | None:
-        pool = _Pool(source, choices, Scatter.of(source, systematic))
-        simplest = np.where(choices.leads, choices.cost, np.inf).argmin()
-        pool.grow(data, noise, np.eye(len(choices.cost))[simplest])
+    def ranked(persistence: float | None) -> Ranking | None:
+        pool = _Pool(source, choices, Scatter.of(source, persistence))
+        simplest = np.where(choices.prior.leads, choices.prior.cost, np.inf).argmin()
+        pool.grow(data, noise, np.eye(len(choices.places))[simplest])
         # One leader's noise is like that of its law. Among several, none need be.
         if choices.slopes.any() and (ranking := pool.ranking()) and ranking.fits:
             return ranking
@@ -44,11 +45,11 @@ def search(source: Source, choices: Choices, closest: bool) -> Ranking | None:
         return pool.ranking()
 
     degrees = np.unique(choices.degree).tolist()
-    if hopeful(degrees[-1]) is None:
-        return ranked(systematic=True) if closest else None
-    ranking = ranked(systematic=clean)
+    if not closest and hopeful(degrees[-1]) is None:
+        return None
+    ranking = ranked(1.0 if clean else None)
     if ranking and not clean and not ranking.is_white and (closest or ranking.fits):
-        return ranked(systematic=True)
+        return ranked(ranking.best.persistence if ranking.near else 1.0)
     return ranking
 
 
@@ -69,123 +70,115 @@ class _Pool:
 
     def __init__(self, source: Source, choices: Choices, scatter: Scatter) -> None:
         self.source, self.choices, self.scatter = source, choices, scatter
-        self.relations: list[Relation] = []
-        self.tried: set[bytes] = set()
-        self.best: Relation | None = None
-        self.climbed: Relation | None = None
+        self.scored: list[tuple[float, Relation]] = []
         self.top = -np.inf
-        self.largest = min(MOST_TERMS, len(choices.cost), max(source.count // 2, 3))
+        self.fitted: set[bytes] = set()
+        self.centres: list[Relation] = []
 
     def ranking(self) -> Ranking | None:
-        if not self.relations:
+        if not self.scored:
             return None
-        return Ranking.of(self.source, self.choices, self.scatter, self.relations)
+        scores, relations = zip(*self._best_first(), strict=True)
+        return Ranking(self.source, self.choices, self.scatter, list(relations), np.array(scores))
+
+    def _best_first(self) -> list[tuple[float, Relation]]:
+        return sorted(self.scored, key=lambda pair: -round(pair[0], 4))
 
     def grow(self, data: Floats, noise: Floats, like: Floats) -> None:
         """Screen these rows for relations whose noise is `like` that of the given weights.
 
-        Then screen about the best relation, until that stays the best.
+        Then screen about the best relation, and about near rivals with other leading terms.
         """
-        source, own, spent = self.source, self.choices.places, 0.0
-        for _ in range(_ROUNDS):
-            previous = self.best
-            for places, start in self._proposals(data, noise, like, spent):
-                self._try(places, start)
-            self._climb()
-            if self.best is None or self.best is previous:
-                return
-            places, like = self.best.places, np.zeros(len(own))
-            weights = like[own.searchsorted(places)] = self.best.weights / source.sizes[places]
-            # With the noise taken out, the columns tell how far a set is from the fitted path.
-            data = source.corrected(places, weights, own)[:, :-1]
-            noise, spent = source.whitened(places, weights, own)[1], self.best.chi2 / source.count
+        source, own = self.source, self.choices.places
+        self._screen(data, noise.T @ (noise @ like), like, np.zeros(0, np.intp))
+        for centre in islice(iter(self._next_centre, None), _ROUNDS):
+            self.centres.append(centre)
+            places, like = centre.places, np.zeros(len(own))
+            weights = like[own.searchsorted(places)] = centre.weights / source.sizes[places]
+            noise = source.whitened(places, weights, own)[1]
+            overlap, matrix = noise.T @ (noise @ like), source.corrected(places, weights, own)
+            # The corrected columns cancel exactly. The residual goes with the noise's size.
+            data = matrix[:, :-1] + np.outer(matrix[:, -1], overlap / (overlap @ like))
+            self._screen(data, overlap, like, own.searchsorted(places))
 
-    def _proposals(
-        self, data: Floats, noise: Floats, like: Floats, spent: float
-    ) -> list[tuple[Ints, Floats]]:
-        """Sets, with guesses of their weights. `spent` χ² per row was taken out of the data."""
+    def _next_centre(self) -> Relation | None:
+        def leading(relation: Relation) -> bytes:
+            local = self.choices.places.searchsorted(relation.places)
+            return local[self.choices.prior.leads[local]].tobytes()
+
+        near = [relation for value, relation in self._best_first() if value > self.top - _NEAR]
+        if near and not any(near[0] is centre for centre in self.centres):
+            return near[0]
+        done = set(map(leading, self.centres))
+        return next((relation for relation in near if leading(relation) not in done), None)
+
+    def _screen(self, data: Floats, overlap: Floats, like: Floats, centre: Ints) -> None:
+        """`overlap` is the covariance of each term's noise with that of the relation `like`."""
         source, choices, rows = self.source, self.choices, self.source.count
-        norms, reference = np.linalg.norm(data, axis=0) + 1e-300, noise @ like
+        norms = np.linalg.norm(data, axis=0) + 1e-300
         unit = data / norms
         terrain = Terrain(
             unit.T @ unit,
-            reference @ noise / (norms * np.linalg.norm(reference) + 1e-300),
-            choices.cost + PARSIMONY + _USUAL_OCCAM,
-            choices.leads,
+            overlap / (norms * np.sqrt(abs(overlap @ like)) + 1e-300),
+            choices.prior,
+            source.sizes[choices.places] / norms,
             choices.quotients,
             self.scatter.rows / 2,
-            self.scatter.offset / rows + spent,
-            tolerance(rows) - spent if source.quality.trusted else 0.0,
+            self.scatter.offset / rows,
+            tolerance(rows) if source.quality.trusted else 0.0,
         )
-        beams = screen(terrain, self.largest, _WIDTH)
-        proposals = []
-        for entry in _promising(beams.loss, source.budget, first=not spent):
+        beams = screen(terrain, min(MOST_TERMS, len(norms), max(rows // 2, 3)), _WIDTH, centre)
+        for entry in _promising(beams.loss + beams.occam, source.budget, not len(centre)):
             rising = beams.members[entry][: entry[0]].argsort()
             members = beams.members[entry][rising]
-            start = beams.weights[entry][rising] / norms[members]
-            proposals.append((choices.places[members], start))
-        return proposals
+            self._try(members, beams.weights[entry][rising] * terrain.scale[members])
 
-    def _climb(self) -> None:
-        """Fit the best relation's near neighbours, until it stays the best."""
-        choices, sizes = self.choices, self.source.sizes
-        while self.best is not None and self.best is not self.climbed:
-            best = self.climbed = self.best
-            covariance, local = best.root @ best.root.T, choices.places.searchsorted(best.places)
-            doubt = 4 * _NEEDED * covariance.diagonal() * self.scatter.variance(best)
-            for j in np.flatnonzero(best.weights**2 < doubt):
-                start = best.weights - covariance[j] * best.weights[j] / covariance[j, j]
-                kept = local != local[j]
-                shared = (choices.quotients[:, local[kept]] >= 0).all(1).any()
-                if kept.sum() > 1 and choices.leads[local[kept]].any() and not shared:
-                    self._try(best.places[kept], (start / sizes[best.places])[kept])
-            weights = np.zeros(len(sizes))
-            weights[best.places] = best.weights / sizes[best.places]
-            for divisor in choices.places[choices.divisors[:, local].any(1)]:
-                places = np.union1d(best.places, divisor)
-                if len(places) <= self.largest:
-                    self._try(places, weights[places])
-
-    def _try(self, places: Ints, start: Floats) -> None:
+    def _try(self, members: Ints, start: Floats) -> None:
         source, choices, scatter = self.source, self.choices, self.scatter
-        if places.tobytes() in self.tried or not start.any():
+        if members.tobytes() in self.fitted or not start.any():
             return
-        self.tried.add(places.tobytes())
-        cost = choices.cost_of(places)
-        room = min(2 * (_CONTENDING - self.top - cost) / scatter.rows, 200)
-        ceiling = source.count * np.exp(room) - scatter.offset
-        relation = fit_relation(source, places, start * source.sizes[places], scatter.rows, ceiling)
-        if relation is not None and _is_needed(relation, choices, scatter):
-            self.relations.append(relation)
-            if (value := score(source, choices, scatter, relation)) > self.top:
-                self.best, self.top = relation, value
+        room = _REACH - self.top - cost_of(choices.prior, members, len(members))
+        ceiling = source.count * math.exp(min(2 * room / scatter.rows, 200)) - scatter.offset
+        relation = fit_relation(source, choices.places[members], start, scatter.rows, ceiling)
+        if relation is None:  # a later screen may guess its weights better
+            return
+        self.fitted.add(members.tobytes())
+        if _is_needed(relation, choices, scatter):
+            value = score(source, choices, scatter, relation)
+            self.scored.append((value, relation))
+            self.top = max(self.top, value)
 
 
 def _promising(loss: Floats, budget: int, first: bool) -> list[tuple[int, ...]]:
     """Entries of the beams (sizes, kinds, width).
 
     The screen overrates the loss of a set whose noise is unlike the one expected. So the best set
-    of each smaller size and each kind is tried as well, from the largest down.
+    of each size and kind is tried as well, from a little above the best one's size down.
     """
-    loss = loss.copy()
     loss[:2] = np.inf
-    order = np.argsort(loss, axis=None, kind="stable")[: budget // 4 if first else budget]
-    order = order[loss.flat[order] < loss.min() + _CONTENDING]
+    order = np.argsort(loss, axis=None, kind="stable")[: budget // 4 if first else 2 * budget]
+    order = order[loss.flat[order] < loss.flat[order[0]] + _REACH]
     entries = list(zip(*np.unravel_index(order, loss.shape), strict=True))
-    slots, sizes = loss.argmin(2), range(entries[0][0] if entries else 0, 1, -1)
-    heads = [(size, kind, slots[size, kind]) for size in sizes for kind in range(loss.shape[1])]
-    return entries + [entry for entry in heads if np.isfinite(loss[entry])][:budget]
+    slots, top = loss.argmin(2), min(entries[0][0] + 2, len(loss) - 1) if entries else 0
+    kinds = range(loss.shape[1])
+    heads = [(size, kind, slots[size, kind]) for size in range(top, 1, -1) for kind in kinds]
+    heads = [entry for entry in heads if np.isfinite(loss[entry])][:budget]
+    return list(dict.fromkeys(entries + heads))
 
 
 def _is_needed(relation: Relation, choices: Choices, scatter: Scatter) -> bool:
     """False for a relation with no leading term, or with a common factor, plus idle terms."""
-    root, weights = relation.root * np.sqrt(scatter.variance(relation)), relation.weights
+    root, weights = relation.root * math.sqrt(scatter.variance(relation)), relation.weights
     weak = weights**2 < _NEEDED * (root**2).sum(1)
     local = choices.places.searchsorted(relation.places)
-    leads, lacking = choices.leads[local], choices.quotients[:, local] < 0
-    idle = weak | (np.abs(weights) < NEAR)  # a factor that vanishes needs a tiny term to mend it
-    if (len(local) == 2 and weak.any()) or lacking[lacking.sum(1) == 1][:, idle].any():
+    if len(local) == 2 and weak.any():
         return False
+    if not choices.prior.below.any():  # else the score sees a factor that vanishes
+        lacking = choices.quotients[:, local] < 0
+        idle = weak | (np.abs(weights) < NEAR)  # a vanishing factor needs a tiny term to mend it
+        if lacking[lacking.sum(1) == 1][:, idle].any():
+            return False
+    leads = choices.prior.leads[local]
     if not weak[leads].all():
         return True
     return bool(np.sum(np.linalg.lstsq(root[leads], weights[leads])[0] ** 2) > _NEEDED)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints
+from bayesdisc.forms.fixed import ROUNDING
 from bayesdisc.implicit import algebra
 from bayesdisc.implicit.hunt import Law
 from bayesdisc.implicit.ranking import Ranking
@@ -23,6 +24,7 @@ from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.library import Term
 
 _NOTABLE = 0.05  # the probability from which a law with a term too many is listed
+_IDLE = 0.03  # a rival whose pivot has shrunk to this share gives no useful ratios to it
 
 
 class Listed(NamedTuple):
@@ -92,7 +94,7 @@ class Verdict:
 def regression_rows(matrix: Floats, count: float, sizes: Floats, size: float) -> Rows:
     """[Φ | η] as rows, given the sizes of the terms and of the pivot."""
     rows = Rows(triangle(matrix), count, np.arange(len(sizes)), natural_scale(size, sizes))
-    return rows.with_floor(1e-13 * np.linalg.norm(matrix[:, -1]) / np.sqrt(count))
+    return rows.with_floor(ROUNDING * np.linalg.norm(matrix[:, -1]) / np.sqrt(count))
 
 
 def _about(ranking: Ranking, relation: Relation, pivot: int) -> Gaussian:
@@ -105,6 +107,11 @@ def _about(ranking: Ranking, relation: Relation, pivot: int) -> Gaussian:
     root = root[~own][:, relation.root.any(0)] * (scale * np.sqrt(variance))[:, None]
     freedom = ranking.scatter.freedom(relation)
     return Gaussian(relation.places[~own], ratios[~own] * scale, root, 1 / variance, freedom)
+
+
+def _weight(relation: Relation, place: int) -> float:
+    """The size of a term's weight, or 0 if the relation lacks it."""
+    return float(np.abs(relation.weights[relation.places == place]).sum())
 
 
 def _listed(law: Law, model: Gaussian, pivot: int, probability: float) -> Listed:
@@ -151,10 +158,11 @@ def verdict_on(law: Law) -> Verdict:
     others: Ints = ranking.choices.places[ranking.choices.places != pivot]
 
     floor = ranking.probability.max() * np.exp(-REACH)
+    least = _IDLE * _weight(best, pivot)
     kept = [
         i
         for i, relation in enumerate(ranking.relations)
-        if not i or (ranking.probability[i] > floor and pivot in relation.places)
+        if not i or (ranking.probability[i] > floor and _weight(relation, pivot) > least)
     ]
     kept[1:] = sorted(kept[1:], key=lambda i: -ranking.probability[i])
     models = [_about(ranking, ranking.relations[i], pivot) for i in kept]
