@@ -1,6 +1,7 @@
 """Try one way to the best fit after another, until the fit is convincing."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,15 @@ STIFFER = 2.5  # at the true optimum, tight ties leave at most this many times t
 SLIGHT, MODEST, GROSS = ((share / SD) ** 2 for share in (0.01, 0.1, 0.45))  # misfits
 
 
-def best_fit(whole: Search) -> Found:
-    """Its runs are in pieces if only those can be fitted, as with a long chaotic record."""
+class _Loose(NamedTuple):
+    """The best fit so far of loosely tied pieces."""
+
+    cuts: list[Ints]
+    found: Found
+
+
+def best_fit(whole: Search) -> tuple[Found, bool]:
+    """The fit, perhaps in pieces; and whether those were the last resort, and do not join up."""
     experiment, found = whole.experiment, []
     # Where samples follow the path closely, a false optimum shows as correlated residuals.
     # Elsewhere, only loosely tied pieces can tell whether a large misfit is noise.
@@ -27,28 +35,33 @@ def best_fit(whole: Search) -> Found:
             bar.update()
             found.append(attempt)
             best = min(found, key=lambda one: one.misfit * (1 + one.wild))
-            if (close or np.isfinite(loose) or best.misfit < MODEST) and _convincing(best, loose):
-                break
+            if (close or loose or best.misfit < MODEST) and _convincing(best, loose):
+                return best, False
+    # A path that misses the data this badly says nothing of the parameters. Short pieces do.
+    if loose and best.misfit > max(GROSS, 2 * STIFFER * loose.found.misfit):
+        pieces = whole.in_pieces([rows[::2] for rows in loose.cuts])
+        apart = pieces.grown(loose.found.z_for(pieces))
+        if STIFFER * apart.misfit < best.misfit:
+            return apart, True
     if not np.isfinite(best.misfit):
         raise InputError(
             f"With {whole.steps:,} steps, the solution is not finite at the first guess, nor at "
             "any other that was tried. Give a better guess or `start`, or more `steps`."
         )
-    return best
+    return best, False
 
 
-def _attempts(whole: Search) -> Iterator[tuple[Found, float]]:
-    """Each fit, with the least misfit of loosely tied pieces so far."""
-    least, first = np.inf, whole.grown(whole.priors.guess)
-    yield first, least
+def _attempts(whole: Search) -> Iterator[tuple[Found, _Loose | None]]:
+    first, loose = whole.grown(whole.priors.guess), None
+    yield first, loose
     for cuts, pieces, z in _piecewise_guesses(first):
-        loose = pieces.tied(z, LOOSE)
-        if loose.misfit < 0.95 * least:
-            least = loose.misfit
-            yield _joined(whole, cuts, loose), least
-    yield whole.grown(whole.priors.guess, 0.0), least
+        tied = pieces.tied(z, LOOSE)
+        if tied.misfit < (0.95 * loose.found.misfit if loose else np.inf):
+            loose = _Loose(cuts, tied)
+            yield _joined(whole, *loose), loose
+    yield whole.grown(whole.priors.guess, 0.0), loose
     for horizon in whole.horizons[-3:]:
-        yield from ((whole.grown(z, horizon), least) for z in whole.screened(horizon))
+        yield from ((whole.grown(z, horizon), loose) for z in whole.screened(horizon))
 
 
 def _piecewise_guesses(first: Found) -> Iterator[tuple[list[Ints], Search, Floats]]:
@@ -77,9 +90,10 @@ def _joined(whole: Search, cuts: list[Ints], loose: Found) -> Found:
     return found
 
 
-def _convincing(found: Found, loose: float) -> bool:
+def _convincing(found: Found, loose: _Loose | None) -> bool:
     if found.wild:
         return False
     rho, pairs = found.search.experiment.correlation(found.point.residuals)
-    white = rho * np.sqrt(pairs) < 1.5 and found.misfit < min(STIFFER * loose, GROSS)
+    noise = min(STIFFER * loose.found.misfit, GROSS) if loose else GROSS
+    white = rho * np.sqrt(pairs) < 1.5 and found.misfit < noise
     return white or found.misfit < SLIGHT

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesdisc.arrays import Floats, Mask
 from bayesdisc.errors import InputError
-from bayesdisc.inverse.attempts import best_fit
+from bayesdisc.inverse.attempts import PIECES, best_fit
 from bayesdisc.inverse.climb import Hill
 from bayesdisc.inverse.density import LEAST_NOISE, NOISE_WIDTH, USUAL_NOISE, Density
 from bayesdisc.inverse.experiment import Experiment
@@ -18,6 +18,7 @@ RTOL = 1e-2  # of the first grids; the last one is judged against the noise
 CLEAN = 1e-5  # residuals, as a share of the spread
 UNEXPLAINED = 0.4  # of the variance: coarse samples hide a false optimum from the other checks
 HARMLESS = 0.05  # the solver's error, squared and summed in units of the noise
+DISJOINT = 3  # widens the intervals of pieces that do not join up
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,10 @@ def find_mode(
 ) -> Mode:
     """Its experiment has more runs than this one if the search had to cut them."""
     _check_enough(experiment, priors)
-    count = steps or min(2 * _needed(experiment, priors, priors.guess[:, None]), MAX_STEPS)
-    search = Search(experiment, priors, count)
+    search, disjoint = Search(experiment, priors, steps or _first_steps(experiment, priors)), False
     while True:
-        found = best_fit(search)
+        found, apart = best_fit(search)
+        disjoint |= apart
         experiment, count, z = found.search.experiment, found.search.steps, found.point.z
         priors = found.search.priors.reaching(z)
         # A grid too coarse for the true values holds the search back where it turns unstable.
@@ -56,16 +57,46 @@ def find_mode(
         search = Search(experiment, replace(priors, guess=z), min(2 * more, MAX_STEPS))
     count = count if steps else min(count, 2 * more)
     mode = _settle(Density(Forward(experiment, count, solver_error), priors), z)
-    if steps:
-        return mode
+    mode = mode if steps else _refined(mode, more, solver_error)
+    return _doubted(mode) if disjoint else mode
 
+
+def _doubted(mode: Mode) -> Mode:
+    """Whatever parts the pieces acts within them too, and biases the fit by a few of its sds."""
+    text = (
+        "No one path of these equations follows the data, only short pieces that do not join up. "
+        "The equations may lack a term, or the system may be disturbed at random. The intervals "
+        f"are {DISJOINT} times wider for it."
+    )
+    density = replace(mode.density, trust=mode.density.trust / DISJOINT**2)
+    return replace(mode, density=density, root=DISJOINT * mode.root, misfits=(text, *mode.misfits))
+
+
+def _first_steps(experiment: Experiment, priors: Priors) -> int:
+    whole = Search(experiment, priors, 0)
+    try:
+        count = _needed(experiment, priors, priors.guess[:, None])
+    except InputError:  # a poor guess may run off to where the equations are stiff; pieces cannot
+        pieces = whole.in_pieces(experiment.even_cuts(PIECES[0]))
+        count = _needed(pieces.experiment, pieces.priors, pieces.priors.guess[:, None])
+        count = int(count * experiment.longest / pieces.experiment.longest)
+    return min(2 * count, MAX_STEPS)
+
+
+def _refined(mode: Mode, count: int, solver_error: bool) -> Mode:
+    """On a grid whose error is harmless beside the noise. `count` steps suit the mode itself."""
+    experiment, priors, k = (
+        mode.density.forward.experiment,
+        mode.density.priors,
+        mode.density.unknowns,
+    )
     normals = np.random.default_rng(0).standard_normal((len(mode.position), 32))
-    count = _needed(experiment, priors, mode.draws(normals)[: len(z)]) if mode.sound else more
+    count = _needed(experiment, priors, mode.draws(normals)[:k]) if mode.sound else count
     checked = replace(mode.density, forward=Forward(experiment, count))
     harm = np.nan_to_num((checked.predict(mode.position[:, None])[1].v ** 2).sum())
     count = int(min(count * np.clip((harm / HARMLESS) ** (1 / 6), 1, 20), MAX_STEPS))
     density = replace(mode.density, forward=Forward(experiment, count, solver_error))
-    return _settle(density, mode.position[: len(z)])
+    return _settle(density, mode.position[:k])
 
 
 def _needed(experiment: Experiment, priors: Priors, z: Floats) -> int:

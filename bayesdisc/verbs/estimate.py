@@ -101,8 +101,8 @@ def estimate(
     fitted = mode.density.forward.experiment
     if len(fitted.runs) > len(experiment.runs):
         notes += (
-            "The path is too sensitive to its start to be fitted whole, so it was fitted in "
-            f"{len(fitted.runs)} pieces, each with a start of its own.",
+            f"No one start fixes a whole run, so the fit has {len(fitted.runs)} pieces, each with "
+            "a start of its own.",
         )
     if mode.undetermined.any():
         vague = np.array(labelled.value_names(fitted))[

@@ -105,6 +105,22 @@ def test_a_long_chaotic_record_is_fitted_in_pieces():
     assert [ahead[x].item() for x in "xyz"] == pytest.approx(data.values[-1, 1:], abs=1.5)
 
 
+def test_a_path_that_was_knocked_about_still_gives_its_parameters():
+    t = np.arange(33) / 2
+    phase = t + np.where(t < 8, 0, np.pi)
+    data = simulated.noisy(pd.DataFrame({"t": t, "x": np.sin(phase), "y": np.cos(phase)}), 0.02)
+    with pytest.warns(bd.MisfitWarning, match="do not join up"):
+        result = bd.estimate(data, {"x_t": "w*y", "y_t": "-w*x"}, {"w": 2}, draws=200, seed=0)
+    assert_finds(result, {"w": 1}, 0.05)
+
+
+def test_a_guess_that_runs_away_is_not_taken_for_stiffness():
+    data = simulated.noisy(simulated.predation(np.linspace(0, 30, 101)), 0.03)
+    equations = {"x_t": "x - b*x*y - c*y", "y_t": "y*(x/2 - 1)"}
+    result = bd.estimate(data, equations, {"b": 0.001, "c": 0.5}, draws=200, seed=0)
+    assert_finds(result, {"b": 0.5}, 0.03)
+
+
 def test_unmeasured_states_and_observation_maps():
     data = noisy(0.05)
     assert_finds(bd.estimate(data[["t", "x"]], EQUATIONS, GUESS, seed=0), {"a": 1.5, "c": 3}, 0.02)
