@@ -15,6 +15,7 @@ FITS = {
     "100 steps, with the solver's error": {"steps": 100},
     "the default grid": {},
 }
+COLOURS = ("#D55E00", "#56B4E9", "#000000")
 
 
 def main(small: bool, out: Path) -> None:
@@ -24,16 +25,14 @@ def main(small: bool, out: Path) -> None:
     known = {"start": {"t": 0, **START}, "noise": dict.fromkeys(START, 0.01), "seed": 0}
 
     figure, axes = pyplot.subplots(figsize=(6.5, 4), layout="constrained")
-    for (label, options), colour in zip(
-        FITS.items(), ("#D55E00", "#0072B2", "#009E73"), strict=True
-    ):
+    for (label, options), colour in zip(FITS.items(), COLOURS, strict=True):
         with warnings.catch_warnings(action="ignore", category=bd.MisfitWarning):
             result = bd.estimate(data, EQUATIONS, {"a": 1, "c": 2}, **known, **options)
         print(label, bd.summary(result).to_string(index=False), sep="\n")
         a, c = (result["posterior"][name].values.ravel() for name in TRUTH)
         axes.plot(a, c, ".", color=colour, markersize=2, alpha=0.6, label=label)
-    axes.plot(*TRUTH.values(), "k+", markersize=14)
-    axes.set(xlabel="a", ylabel="c")
+    axes.plot(*TRUTH.values(), "*", color="#F0E442", markeredgecolor="k", markersize=14)
+    axes.set(xlabel="a", ylabel="c", title="Posterior draws, and the truth as a star")
     axes.legend(markerscale=5, frameon=False)
     figure.savefig(out / "coarse_grid.png", dpi=80)
 

@@ -40,6 +40,7 @@ def main(small: bool, out: Path) -> None:
             axes.set(xlabel="t", ylabel=state, ylim=(-3.5, 3.5))
             axes.label_outer()
         column[0].set_title(title)
+    figure.legend(axes.lines[-2:], ["draws", "exact"], loc="outside upper right", ncols=2)
     figure.savefig(out / "oscillator_solver.png", dpi=80)
 
 

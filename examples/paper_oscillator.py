@@ -88,7 +88,7 @@ def figure_8(runs: int, thresholds: np.ndarray, out: Path) -> None:
         errors = [error(sd, bd.MLII(threshold=threshold)) for threshold in thresholds]
         axes.plot(thresholds, errors, marker=marker, color=colour, label=f"Algorithm 1, noise {sd}")
         axes.axhline(error(sd, bd.MLII()), color=colour, ls="--", label=f"Default, noise {sd}")
-    axes.set(xlabel="Threshold", ylabel="Mean L1 error of the weights", yscale="log")
+    axes.set(xlabel="Threshold", ylabel="Mean L1 error of the weights of x_t", yscale="log")
     axes.set_yticks(ticks := [0.02, 0.05, 0.1, 0.2, 0.5, 1], map(str, ticks))
     axes.minorticks_off()
     figure.legend(loc="outside right center", frameon=False)

@@ -21,13 +21,11 @@ FUNCTIONS = {
     "1 + t + 2 sin t": lambda t: 1 + t + 2 * np.sin(t),
 }
 EQUATIONS = dict(zip(FUNCTIONS, ["a*1 + b*t - c*y", "a*1 + b*cos(t)"], strict=True))
-PUBLISHED = dict(
-    zip(
-        FUNCTIONS,
-        [(1e-4, 0.0479, 0.2083, 0.2369, 1.031), (0, 0.0277, 0.0583, 0.0561, 0.3243)],
-        strict=True,
-    )
-)
+LINES = {"polynomial": ("#009E73", ":"), "paper": ("#D55E00", "-."), "default": ("#0072B2", "-")}
+PUBLISHED = {
+    "1 + t + 10 exp(-t)": (1e-4, 0.0479, 0.2083, 0.2369, 1.031),
+    "1 + t + 2 sin t": (0, 0.0277, 0.0583, 0.0561, 0.3243),
+}
 
 
 def polynomial(y, seed):
@@ -73,13 +71,13 @@ def errors(name, level, repeats):
 
 def draw(axes, name, function):
     y, ways = predictions(name, 0.02, 0)
-    for (way, draws), colour in zip(ways.items(), ("#009E73", "#D55E00", "#0072B2"), strict=False):
-        low, median, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
-        axes.plot(FUTURE, median, color=colour, label=way)
+    for way, (colour, style) in LINES.items():
+        low, median, high = np.quantile(ways[way], [0.025, 0.5, 0.975], axis=0)
+        axes.plot(FUTURE, median, color=colour, label=way, linestyle=style)
         axes.fill_between(FUTURE, low, high, color=colour, alpha=0.2, linewidth=0)
     axes.plot(PAST, y, "k.", label="data, 2% noise")
     axes.plot(FUTURE, function(FUTURE), "k--", linewidth=1, label="truth")
-    axes.set(title=name, xlabel="t", ylim=(0, 12))
+    axes.set(title=name, xlabel="t", ylabel="y", ylim=(0, 12))
 
 
 def main(small: bool, out: Path) -> None:
@@ -87,9 +85,8 @@ def main(small: bool, out: Path) -> None:
         {"function": name, "noise": f"{level:.0%}", "published": published}
         | errors(name, level, 1 if small else 100)
         for name in FUNCTIONS
-        for level, published in list(zip(LEVELS, PUBLISHED[name], strict=True))[
-            -1 if small else 0 :
-        ]
+        for level, published in zip(LEVELS, PUBLISHED[name], strict=True)
+        if level == LEVELS[-1] or not small
     ]
     table = pd.DataFrame(rows).eval("ratio = default / paper")
     print(table.to_string(index=False, float_format="{:.3g}".format))

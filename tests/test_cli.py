@@ -51,10 +51,10 @@ def test_help_imports_nothing_heavy():
     assert "numpy" not in modules_after("from bayesdisc.cli import main; main(['discover', '-h'])")
 
 
-def test_the_main_job_does_not_import_pymc(data, saved):
+def test_the_main_job_imports_no_sampler_and_no_plots(data):
     modules = modules_after(f"from bayesdisc.cli import main; main(['discover', {str(data)!r}])")
     assert "bayesdisc.results.equations" in modules
-    assert not modules & {"pymc", "pytensor"}
+    assert not modules & {"pymc", "pytensor", "nutpie", "sklearn", "arviz", "matplotlib"}
 
 
 def test_discover_prints_the_true_terms(run, data, tmp_path):
@@ -129,6 +129,7 @@ def test_compare_ranks_the_true_library_first(run, data, saved, tmp_path):
         ("discover {data} --out nowhere/fit.nc", "a folder that exists"),
         ("discover {data} --out {data}", "to end in .nc"),
         ("discover {saved}", "is a saved result"),
+        ("compare {saved} {saved}", "two or more different files"),
         ("forecast {data} --until 30", "not a whole netCDF file"),
         ("forecast {saved} --until 3", "after the data's end"),
         ("forecast {saved} --until 30 --out {saved}", "would overwrite"),

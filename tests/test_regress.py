@@ -1,8 +1,5 @@
 """`regress`: calibration, hard designs and bad input."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,11 +139,3 @@ def test_a_frame_names_the_terms_and_the_result_keeps_its_own_copy():
 def test_bad_input_is_named(design, target, message):
     with pytest.raises(bd.InputError, match=message):
         bd.regress(design, target)
-
-
-def test_ml_ii_never_imports_pymc():
-    code = "import sys, bayesdisc as bd; bd.regress(range(9), range(9)); print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], check=True, capture_output=True, text=True
-    )
-    assert not {"pymc", "pytensor", "nutpie", "sklearn"} & set(loaded.stdout.split())

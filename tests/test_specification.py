@@ -1,9 +1,8 @@
 """Which equations are sought, with which terms, and the columns that say nothing new."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy.integrate import solve_ivp
+import simulated
 
 import bayesdisc as bd
 from bayesdisc.data.read import read_table
@@ -13,25 +12,15 @@ from bayesdisc.system import System
 LINEAR = bd.polynomials(1)
 
 
-def measured(rates, start, t, names, noise=0.01, seed=0):
-    clean = solve_ivp(lambda _, u: rates(*u), (0, t[-1]), start, t_eval=t, rtol=1e-10, atol=1e-12).y
-    errors = np.random.default_rng(seed).standard_normal(clean.shape)
-    values = clean + noise * clean.std(1, keepdims=True) * errors
-    return pd.DataFrame({"t": t, **dict(zip(names, values, strict=True))})
-
-
 def predation(noise=0.01, seed=0):
-    def rates(x, y):
-        return x - 0.5 * x * y, -y + 0.5 * x * y
-
-    return measured(rates, [4, 1], np.arange(0, 20, 0.05), "xy", noise, seed)
+    return simulated.noisy(simulated.predation(np.arange(0, 20, 0.05)), noise, seed)
 
 
 def epidemic(noise):
-    def rates(S, I, R):  # noqa: E741
+    def rates(_, S, I, R):  # noqa: E741
         return -0.5 * S * I, 0.5 * S * I - 0.1 * I, 0.1 * I
 
-    return measured(rates, [0.99, 0.01, 0], np.arange(0, 60, 0.25), "SIR", noise)
+    return simulated.noisy(simulated.run(rates, np.arange(0, 60, 0.25), S=0.99, I=0.01, R=0), noise)
 
 
 LV = predation()

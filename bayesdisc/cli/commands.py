@@ -63,6 +63,8 @@ def forecast(options: Namespace) -> None:
 
 def compare(options: Namespace) -> None:
     plot = files.destination(options.plot, "--plot", files.PICTURES, options.results)
+    if len(set(options.results)) < 2:
+        raise InputError("Expected two or more different files to compare. Name another result.")
     results = {name: files.open_result(name) for name in options.results}
     table = pd.DataFrame(bd.compare(results, ic=options.ic)).rename_axis("result").reset_index()
     print(_records(table) if options.json else _text(table))

@@ -46,7 +46,7 @@ def loo(scorable: Scorable, prefix: str = "") -> Any:
     if doubtful := int((k > good_k).sum()):
         warnings.warn(
             f"{prefix}LOO may be off: for {doubtful} of {len(k)} observations the shape parameter "
-            f"of Pareto smoothing is above {good_k:.2f}, so each sways the fit. Look for outliers.",
+            f"of Pareto smoothing is above {good_k:.2f}. See whether WAIC agrees.",
             stacklevel=3,
         )
     diagnostics = {"pareto_k": scorable.labelled(k), "good_k": good_k}

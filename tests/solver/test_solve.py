@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from solver_calibration import PROBLEMS, ordinary, precise, quietly
 
 import bayesdisc as bd
@@ -19,21 +20,21 @@ def oscillator(t):
 
 
 @pytest.mark.parametrize(
-    ("name", "steps", "ratio", "coverage"),
+    ("name", "steps"),
     [
-        ("oscillator", 50, 1.05, 0.97),
-        ("oscillator", 200, 1.02, 0.96),
-        ("Lotka-Volterra", 100, 1.01, 0.94),
-        ("Lotka-Volterra", 400, 1.04, 0.95),
-        ("FitzHugh-Nagumo", 400, 0.97, 0.96),
-        ("FitzHugh-Nagumo", None, 1.0, 0.95),
-        ("Lorenz63", 5000, 0.97, 0.98),
+        ("oscillator", 50),
+        ("oscillator", 200),
+        ("Lotka-Volterra", 100),
+        ("Lotka-Volterra", 400),
+        ("FitzHugh-Nagumo", 400),
+        ("FitzHugh-Nagumo", None),
+        ("Lorenz63", 5000),
     ],
 )
-def test_the_spread_of_the_draws_is_the_true_error(name, steps, ratio, coverage):
+def test_the_spread_of_the_draws_is_the_true_error(name, steps):
     found = ordinary(name, steps)
-    assert found["ratio"] == pytest.approx(ratio, abs=0.15)
-    assert found["coverage"] == pytest.approx(coverage, abs=0.04)
+    assert found["ratio"] == pytest.approx(1, abs=0.15)
+    assert found["coverage"] == pytest.approx(0.95, abs=0.04)
 
 
 def test_only_sampled_interrogation_covers_chaos():
@@ -205,6 +206,7 @@ def test_trajectories_can_start_others_and_be_saved(tmp_path):
     assert np.array_equal(second["u"][:, 0], first["u"][:, -1])
     assert abs(second["u"] - oscillator(T[25:])).max() < 1e-3
     second.to_netcdf(tmp_path / "paths.nc", engine="h5netcdf")
+    assert xr.load_dataset(tmp_path / "paths.nc").equals(second)
 
 
 @pytest.mark.parametrize(

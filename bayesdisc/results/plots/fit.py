@@ -60,6 +60,8 @@ def plot_fit(result: Result) -> Figure:
                 panel, table, name, paths[name], rows, colour, len(table.t) // MOST_POINTS + 1
             )
         panel.set_ylabel(plain(f"{name} ({unit})" if (unit := units.get(name)) else name))
+    if (table.t % 1 == 0).all():  # such as years
+        axes[0].locator_params("x", integer=True)
     figure.supxlabel(time_label(table.clock), fontsize="medium")
     entries = {line.get_label(): line for panel in axes for line in panel.lines}
     figure.legend(handles=entries.values(), loc="outside upper right", ncols=3, frameon=False)
