@@ -8,6 +8,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.forms.base import Form, S, Settled, State
 from bayesdisc.forms.fixed import FixedRows
+from bayesdisc.inference.pool import crowded
 from bayesdisc.inference.prior import REQUIRED, RESERVE, Prior, term_prior
 from bayesdisc.inference.regression import Layout, Regression
 from bayesdisc.inference.rows import Rows
@@ -50,7 +51,7 @@ class Search:
         self._prior.cost[system.own_terms] = 0.0  # even odds: growth, decay and damping abound
         self._prior.sign[list(system.signs)] = list(system.signs.values())
         self._prior.cost[list(system.required)] = REQUIRED
-        self._reserve = RESERVE if system.states and len(system.scope.axes) == 1 else 0.0
+        self._is_series = bool(system.states) and len(system.scope.axes) == 1
         self._confirmed: dict[int, tuple[State, Regression]] = {}  # searches that still hold
         self._rival: tuple[State, float] | None = None
         self._refits = False  # whether the form compares models each on rows of its own
@@ -220,5 +221,5 @@ class Search:
         best = self._places(found.rows, state)
         if best not in found.met:  # the rows may not bear all its terms
             best = next(iter(Explorer(found.rows, found.prior).around(best, np.inf, 0)))
-        prior = replace(found.prior, cost=found.prior.cost + self._reserve)
-        return replace(found, prior=prior, best=best, unreduced=unreduced)
+        found = replace(found, best=best, unreduced=unreduced)
+        return found.with_extra_cost(RESERVE) if self._is_series else crowded(found)

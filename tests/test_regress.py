@@ -51,6 +51,18 @@ def test_probabilities_and_intervals_are_calibrated_where_terms_are_doubtful():
     assert covered.mean() > 0.94
 
 
+@pytest.mark.filterwarnings("ignore::bayesdisc.AmbiguityWarning")
+def test_where_half_the_terms_are_true_the_weak_ones_keep_their_probability():
+    rng, tables = np.random.default_rng(3), []
+    for _ in range(25):
+        design, weights = rng.standard_normal((100, 40)), np.zeros(40)
+        weights[:20] = rng.standard_normal(20)
+        table = found(design, design @ weights + rng.standard_normal(100), draws=1)
+        tables.append(table.assign(truth=weights))
+    table = pd.concat(tables).query("not selected")
+    assert table["probability"].mean() == pytest.approx((table["truth"] != 0).mean(), rel=0.25)
+
+
 def test_one_clear_model_gives_students_interval():
     rng = np.random.default_rng(2)
     design = rng.standard_normal((12, 2))

@@ -11,9 +11,9 @@ from bayesdisc.implicit import algebra
 from bayesdisc.implicit.hunt import Law
 from bayesdisc.implicit.ranking import Ranking
 from bayesdisc.implicit.relation import Relation
-from bayesdisc.inference.averaging import REACH
 from bayesdisc.inference.gaussian import Gaussian
 from bayesdisc.inference.mlii import MLII
+from bayesdisc.inference.pool import REACH
 from bayesdisc.inference.posterior import RIVALS, Posterior, from_mixture
 from bayesdisc.inference.prior import term_prior
 from bayesdisc.inference.regression import Layout, Method, Regression

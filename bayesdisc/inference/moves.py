@@ -14,6 +14,7 @@ from bayesdisc.inference.prior import spread
 
 _DEPENDENT = 1e-23  # a column with less than this share of its squared norm left adds nothing
 _HOPELESS = 60.0  # nats of fit below the current model at which a swap is not worth scoring
+_LEG = 10**8  # multiplications
 
 
 class Landscape(NamedTuple):
@@ -170,9 +171,12 @@ def scan(land: Landscape, size: int) -> Floats:
 
 
 @kernel
-def climb(land: Landscape, size: int, model: Mask) -> tuple[int, float]:
-    """Take the best move until none gains. `model` ends as the summit: its size and score."""
-    last, reached = len(model), -np.inf
+def climb(land: Landscape, size: int, model: Mask) -> tuple[int, float, bool]:
+    """Take the best move until none gains, changing `model` on the way.
+
+    Returns its size and score, and whether it is the summit or just the end of a long leg.
+    """
+    last, reached, effort = len(model), -np.inf, 0
     while True:
         size = go_to(land, size, model)
         scores = scan(land, size)
@@ -183,8 +187,10 @@ def climb(land: Landscape, size: int, model: Mask) -> tuple[int, float]:
                 if scores[a, j] > top + 1e-4:  # ties go to the first, not to rounding
                     top, drop, add = scores[a, j], a, j
         if top == here or not here > reached:
-            return size, here
-        reached = here
+            return size, here, True
+        if effort > _LEG:
+            return size, here, False
+        reached, effort = here, effort + last * (size * size + len(land.work))
         if drop < size:
             model[land.order[drop]] = False
         if add < last:

@@ -1,7 +1,7 @@
 """What a method is given, and the protocol that it follows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
@@ -49,6 +49,17 @@ class Regression:
     unreduced: Callable[[], Floats] | None = None
     # The same columns under another account of the noise, and by how much its best model leads.
     rival: "tuple[Regression, float] | None" = None
+
+    def bonus_of(self, model: Model) -> float:
+        """Rows about one model flatter others. One not refitted fares as the nearest one did."""
+        terms = set(model)
+        nearest = min(self.bonus, key=lambda m: len(terms.symmetric_difference(m)), default=None)
+        return 0.0 if nearest is None else self.bonus[nearest]
+
+    def with_extra_cost(self, nats: float) -> "Regression":
+        """For each term."""
+        met = {model: score - nats * len(model) for model, score in self.met.items()}
+        return replace(self, prior=replace(self.prior, cost=self.prior.cost + nats), met=met)
 
     def every_row(self) -> Floats:
         """(rows, free weights + 1)"""

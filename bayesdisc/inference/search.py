@@ -36,13 +36,22 @@ class Explorer:
         mask[list(model)] = True
         return mask
 
+    def _climb(self, mask: Mask) -> tuple[Model, float]:
+        arrived = False
+        while not arrived:  # in legs, as Ctrl-C cannot stop compiled code
+            self._size, score, arrived = moves.climb(self._land, self._size, mask)
+        return tuple(mask.nonzero()[0].tolist()), score
+
+    def summit(self, start: Model) -> tuple[Model, float]:
+        """The local maximum that the best moves lead to, and its score."""
+        return self._climb(self._mask(start))
+
     def summits(self, current: Model = (), kicks: int = KICKS) -> dict[Model, float]:
         """Local maxima of the score, from several starts and then from random kicks to the best."""
         found: dict[Model, float] = {}
 
         def climb(mask: Mask) -> None:
-            self._size, score = moves.climb(self._land, self._size, mask)
-            found.setdefault(tuple(mask.nonzero()[0].tolist()), score)
+            found.setdefault(*self._climb(mask))
 
         for start in (self._mask(current), self._mask(()), *self._thinned()):
             climb(start)

@@ -1,0 +1,55 @@
+"""Gather the models that are worth weighing, by the search's quick score."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesdisc.inference.prior import REFUND
+from bayesdisc.inference.regression import Regression
+from bayesdisc.inference.search import Explorer, Model, ranked
+
+REACH = 7.0  # nats below the top at which a model stops mattering
+_EXPANDED, _PER_MODEL, _MOST = 12, 100, 300
+
+
+def pool_of(found: Regression) -> list[Model]:
+    """Grow the models met by the neighbours of the most probable ones."""
+    best, explorer, expanded = found.best, Explorer(found.rows, found.prior), {found.best}
+
+    def lenient(scores: dict[Model, float]) -> dict[Model, float]:
+        return {m: score + REFUND * len(m) + found.bonus_of(m) for m, score in scores.items()}
+
+    pool = lenient(found.met | explorer.around(best, np.inf, 0))
+    model: Model | None = best
+    floor = pool[best] - REACH
+    while model is not None and len(expanded) <= _EXPANDED:
+        expanded.add(model)
+        score_floor = floor - REFUND * (len(model) + 1) - found.bonus_of(model)
+        pool |= lenient(explorer.around(model, score_floor, _PER_MODEL))
+        waiting = [m for m, score in pool.items() if score > floor + 3 and m not in expanded]
+        model = max(waiting, key=lambda m: round(pool[m], 4), default=None)
+    return [best, *(m for m in ranked(pool)[:_MOST] if m != best and pool[m] > floor)]
+
+
+def crowded(found: Regression) -> Regression:
+    """With cheaper terms, where so many are present that the others likely are too.
+
+    The odds are those of the rule of succession, once there are clearly more terms than the usual
+    odds expect. The most probable model may then lie far from the best, so it joins those met.
+    """
+    likeliest, candidates, saving = found.best, max(len(found.prior.cost), 1), 0.0
+    usual = np.sqrt(candidates)  # both the odds against a term, and about how many to expect
+    for _ in range(5):
+        present = len(likeliest)
+        odds = (present + 1) / (candidates - present + 1)
+        saving = max(np.log(odds * usual) * np.clip(2 * (present - 1) / usual - 2, 0, 1), saving)
+        lenient = found.with_extra_cost(-saving - REFUND).prior
+        before, (likeliest, score) = likeliest, Explorer(found.rows, lenient).summit(likeliest)
+        if likeliest == before:
+            break
+    found = found.with_extra_cost(-saving)
+    met, best = found.met | {likeliest: score - REFUND * len(likeliest)}, found.best
+    if len(likeliest) > len(best) + 2:  # so many were left out that the noise hid them
+        best, score = Explorer(found.rows, found.prior).summit(likeliest)
+        met[best] = score
+    return replace(found, met=met, best=best)
