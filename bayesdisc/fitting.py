@@ -173,12 +173,14 @@ class Search:
             trials[model] = self.refit(state.moved(weights), promised, top - CONTENDING / 2)
             gains[model] = trials[model][1] - promised if promised > -np.inf else -np.inf
 
-        for model in ranked(met)[:most]:
+        for tried, model in enumerate(ranked(met)[:most]):
             earned = max((met[m] + min(gain, 0) for m, gain in gains.items()), default=-np.inf)
-            kept = sum(gain > -CONTENDING / 2 for gain in gains.values())
-            if kept == CONTENDERS or met[model] <= earned - margin:
+            short = sum(gain < -CONTENDING / 2 for gain in gains.values())
+            if tried == CONTENDERS + short or met[model] <= earned - margin:
                 break
-            attempt(model)
+            # A term too weak to be chosen moves the path too little to change the rows.
+            if not (abs(gains.get(found.best, np.inf)) < 1 and set(model) > set(found.best)):
+                attempt(model)
         if current not in trials:
             attempt(current)
         bonus = {model: max(gains[model], -_FAILED) for model in (current, *gains)}
