@@ -21,7 +21,7 @@ PENDULUM = {"units": {"q": "rad", "t": "s"}, "constants": {"g": "9.8 m/s^2", "L"
 
 def candidates(data, library=None, **options):
     question = ask(data, library, **options)
-    system = question.specification.system(question.libraries[0])
+    system = question.system
     return {e.label: {term.label for term in e.terms} for e in system.equations}
 
 

@@ -1,12 +1,14 @@
 """Search for the sets of terms with the highest score."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from scipy.linalg import lapack
 
 from bayesdisc.arrays import Floats, Ints, Mask
 from bayesdisc.inference import moves
+from bayesdisc.inference.forward import forward_selection
 from bayesdisc.inference.prior import PARSIMONY, Prior, spread
 from bayesdisc.inference.rows import Rows, triangle
 
@@ -99,17 +101,11 @@ def _screened(unit: Floats, rows: int) -> Ints:
 
     Where many terms matter, none of the first pays for itself, and a climb would never start.
     """
-    rest, chosen, worth = unit.copy(), [], 0
-    luck = 2 * (np.log(unit.shape[1]) + PARSIMONY)
-    for size in range(1, min(rows // 2, _SCREENED) + 1):
-        left = np.einsum("ij,ij->j", rest, rest)
-        gain = ((rest[:, -1] @ rest) ** 2 / np.where(left > 1e-20, left, np.inf))[:-1]
-        if left[-1] <= 1e-20 or not gain.any():
-            break
-        chosen.append(j := gain.argmax())
-        if gain[j] * (rows - size) > luck * left[-1]:
+    chosen, worth, luck = [], 0, 2 * (np.log(unit.shape[1]) + PARSIMONY)
+    for size, share in enumerate(islice(forward_selection(unit), min(rows // 2, _SCREENED)), 1):
+        chosen.append(share.argmax())
+        if share.max() * (rows - size) > luck:
             worth = size
-        rest -= np.outer(rest[:, j] / left[j], rest[:, j] @ rest)
     return np.sort(np.array(chosen[:worth], np.intp))
 
 

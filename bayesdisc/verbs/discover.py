@@ -68,8 +68,7 @@ def discover(
         constants=constants,
         form=form,
     )
-    candidates = len(question.specification.system(question.libraries[-1]).terms)
-    method, draws = check_method(method, draws, candidates)
+    method, draws = check_method(method, draws, len(question.system.terms))
     rng = generator(seed)
     with one_blas_thread():
         system, fit = question.fit()

@@ -1,6 +1,7 @@
 """The beginning that `discover` and `model` share: read the input, and run the default fit."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from bayesdisc import fitting
@@ -24,7 +25,8 @@ from bayesdisc.terms.derivatives import field_libraries
 class Question:
     data: Table | Field
     specification: Specification
-    libraries: list[Libraries]  # each after the first is tried while misfit remains
+    system: System
+    larger: list[Libraries]  # tried in turn while misfit remains
     form: Form
     notes: tuple[str, ...] = ()
     ambiguities: tuple[str, ...] = ()
@@ -32,8 +34,7 @@ class Question:
     def fit(self) -> tuple[System, fitting.Fit]:
         """With the first library that leaves no misfit, or else the smallest."""
         attempts = []
-        for library in self.libraries:
-            system = self.specification.system(library)
+        for system in chain([self.system], map(self.specification.system, self.larger)):
             attempts.append((system, fitting.fit(self.data, system, self.form)))
             if not attempts[-1][1].settled.misfits:
                 return attempts[-1]
@@ -68,9 +69,9 @@ def ask(
         form = form if specification.unknown else StateSpace()  # the others need a term to fit
     supplied = all(left.label in record.columns for left in specification.unknown)
     form = form or (Pointwise() if supplied else StateSpace())
-    libraries = _default_libraries(record, specification) if library is None else [library]
-    notes = record.notes + specification.notes(libraries[0])
-    return Question(record, specification, libraries, form, notes, specification.ambiguities)
+    first, *larger = _default_libraries(record, specification) if library is None else [library]
+    system, notes = specification.system(first), record.notes + specification.notes(first)
+    return Question(record, specification, system, larger, form, notes, specification.ambiguities)
 
 
 def read(data: Any, form: Form | None, **options: Any) -> Table | Field:

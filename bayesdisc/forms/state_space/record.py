@@ -41,7 +41,7 @@ def record_of(
         "fitted": (along, path.ravel() if seen.all() else path[seen]),
         "innovation": (along, innovation),
         "end_time": ((), table.t[-1]),
-        "process_noise": (("state", "state2"), _process_noise(state.noise.kicks * kicked, system)),
+        "process_noise": (("state", "state2"), np.diag(state.noise.kicks * kicked)),
     }
     draws: Labelled = {"end_state": (("state",), _end_states(state, weights, rng))}
     return Record(observed, fit, draws, noise_notes(state, kicked, table, labels))
@@ -92,17 +92,6 @@ def _end_states(state: PathState, weights: Floats, rng: np.random.Generator) -> 
     values, vectors = np.linalg.eigh(covariance / sd / sd[:, None])
     root = (vectors * np.sqrt(values.clip(0))) @ vectors.T * sd
     return mean + rng.standard_normal(mean.shape) @ root
-
-
-def _process_noise(kicks: Floats, system: System) -> Floats:
-    """(d, d): independent kicks, given that they leave each conserved sum as it is."""
-    covariance = np.diag(kicks)
-    for total in system.sums:
-        row = np.array([total.get(state.label, 0.0) for state in system.states])
-        lean = covariance @ row
-        if row @ lean > 1e-12 * (row**2 @ kicks):
-            covariance = covariance - np.outer(lean, lean) / (row @ lean)
-    return covariance
 
 
 def path_record(
