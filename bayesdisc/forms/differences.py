@@ -7,6 +7,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.data.replicates import averaged
+from bayesdisc.data.table import Table
+from bayesdisc.terms import expression as ex
+from bayesdisc.terms.expression import Expr
+
+
+def measured(table: Table, variable: Expr) -> Floats:
+    """A variable's own column if the table has one, and else its central difference."""
+    if variable == ex.TIME:
+        return table.t
+    if variable.label in table.columns:
+        return table.columns[variable.label]
+    return central_difference(table.t, table.run, table.columns[variable.name], len(variable.axes))
 
 
 def central_difference(t: Floats, run: Ints, values: Floats, order: int) -> Floats:

@@ -12,7 +12,7 @@ from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError, whole_number
 from bayesdisc.forms.base import Fitter, Labelled, Predictor, Record
 from bayesdisc.forms.columns import term_columns
-from bayesdisc.forms.differences import central_difference
+from bayesdisc.forms.differences import measured
 from bayesdisc.forms.fixed import FixedRows
 from bayesdisc.forms.points import point_table
 from bayesdisc.forms.state_space.record import path_record
@@ -20,7 +20,6 @@ from bayesdisc.forms.weak.ending import end_record
 from bayesdisc.inference.rows import SPARE_ROWS
 from bayesdisc.system import Equation, System
 from bayesdisc.terms import expression as ex
-from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.library import Term
 
 
@@ -91,23 +90,13 @@ def _residual_sd(block: FixedRows) -> float:
 
 
 def _equations(table: Table, system: System) -> list[_Part]:
-    values, run = {ex.TIME: table.t}, table.run
-
-    def measured(variable: Expr) -> Floats:
-        if variable not in values:
-            column = table.columns.get(variable.label)
-            if column is None:
-                base = table.columns[variable.name]
-                column = central_difference(table.t, run, base, len(variable.axes))
-            values[variable] = column
-        return values[variable]
+    exprs = [e for q in system.equations if q.terms for e in (q.left, q.known)]
+    used = ex.variables_in([ex.TIME, *exprs, *(term.expr for term in system.terms)])
+    values = {variable: measured(table, variable) for variable in used}
 
     def part(equation: Equation, columns: Ints) -> _Part:
         terms = [*equation.terms, Term("the known part", equation.known)]
-        for term in terms:
-            for variable in ex.variables(term.expr):
-                measured(variable)
-        left, design = measured(equation.left), term_columns(terms, values, table.place).T
+        left, design = values[equation.left], term_columns(terms, values, table.place).T
         samples = np.flatnonzero(~np.isnan(left + design.sum(1)))
         if len(samples) <= SPARE_ROWS:
             raise InputError(

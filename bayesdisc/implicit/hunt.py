@@ -172,7 +172,8 @@ class Hunt:
         # With a mass matrix every law holds every leader. Without one term of each law found, and
         # that term's multiples, no sum of those laws is left.
         barred = [
-            max((e for e in old.exprs if self.leaders(e, order)), key=ex.degree) for old in laws
+            max((e for e in old.exprs if self.leaders(e, order)), key=ex.degree, default=old.leader)
+            for old in laws
         ]
 
         def is_free(expr: Expr) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints, kernel
 from bayesdisc.implicit.rows import Source
 
-_CONTRAST = 15.0  # terms that are mostly noise can cancel as well as any law's do
+_CONTRAST = 4.0  # terms that are mostly noise can cancel as well as any law's do
 _STEPS, _SETTLED = 12, 0.02  # Gauss-Newton: at most so many, until χ² would gain less than this
 
 

@@ -11,7 +11,7 @@ from bayesdisc.arrays import Floats, Ints
 from bayesdisc.data.table import Table
 from bayesdisc.errors import InputError
 from bayesdisc.forms.columns import term_columns
-from bayesdisc.forms.differences import central_difference
+from bayesdisc.forms.differences import measured
 from bayesdisc.forms.weak.block import Block
 from bayesdisc.forms.weak.spectrum import noise_squares
 from bayesdisc.forms.weak.windows import Windows
@@ -182,8 +182,8 @@ def _jacobians(block: Block, nodes: Ints, least: Floats) -> Floats:
 
 def sample_rows(table: Table, terms: Sequence[Term], axes: Sequence[str]) -> SeriesRows:
     """The pointwise form: one row for each sample that has every variable of the terms."""
-    variables = [v for v in ex.variables_in(term.expr for term in terms) if v != ex.TIME]
-    values = {ex.TIME: table.t} | {variable: _measured(table, variable) for variable in variables}
+    variables = ex.variables_in([ex.TIME, *(term.expr for term in terms)])
+    values = {variable: measured(table, variable) for variable in variables}
     used = [variable for variable in variables if variable.name not in axes]
     complete = np.flatnonzero(~np.isnan(sum(values.values())))
     if len(complete) < FEWEST_ROWS:
@@ -214,12 +214,6 @@ def sample_rows(table: Table, terms: Sequence[Term], axes: Sequence[str]) -> Ser
         dict(zip(used, _some(np.array([values[v] for v in used])), strict=True)),
         tuple(notes),
     )
-
-
-def _measured(table: Table, variable: Expr) -> Floats:
-    if variable.label in table.columns:
-        return table.columns[variable.label]
-    return central_difference(table.t, table.run, table.columns[variable.name], len(variable.axes))
 
 
 def _noise(table: Table, variable: Expr, values: dict[Expr, Floats], rows: Ints) -> Floats:

@@ -24,6 +24,7 @@ from bayesdisc.terms.expression import Expr
 from bayesdisc.terms.library import Term
 
 _NOTABLE = 0.05  # the probability from which a law with a term too many is listed
+_REMOTE, _FEWEST = 1e-3, 3  # less probable relations only fill the list up to so many
 _IDLE = 0.03  # a rival whose pivot has shrunk to this share gives no useful ratios to it
 
 
@@ -139,13 +140,13 @@ def _rivals(law: Law, pivot: int, presence: Floats) -> list[Listed]:
     listed: list[Listed] = []
     for i in [0, *(1 + np.argsort(-ranking.probability[1:].round(12), kind="stable"))]:
         relation, chance = ranking.relations[i], float(ranking.probability[i])
+        if len(listed) >= (RIVALS if chance > _REMOTE else _FEWEST):
+            break
         exprs = [law.terms[j].expr for j in relation.places]
         if chance < _NOTABLE and any(algebra.includes(exprs, row.exprs) for row in listed):
             continue
         own = pivot if pivot in relation.places else _pivot(law, relation, presence)
         listed.append(_listed(law, _about(ranking, relation, own), own, chance))
-        if len(listed) == RIVALS:
-            break
     return listed
 
 
