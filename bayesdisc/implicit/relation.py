@@ -7,7 +7,6 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints, kernel
 from bayesdisc.implicit.rows import Source
 
-_CONTRAST = 4.0  # terms that are mostly noise can cancel as well as any law's do
 _STEPS, _SETTLED = 12, 0.02  # Gauss-Newton: at most so many, until χ² would gain less than this
 
 
@@ -24,9 +23,9 @@ class Relation(NamedTuple):
 
 
 def fit_relation(
-    source: Source, places: Ints, weights: Floats, rows: float, ceiling: float
+    source: Source, places: Ints, weights: Floats, rows: float, ceiling: float, faint: float = 0.0
 ) -> Relation | None:
-    """From a first guess; None if χ² will not get below the `ceiling`, or if the contrast is low.
+    """From a first guess; None if χ² will not get below the `ceiling`, or its contrast above `faint`.
 
     χ² does not change with the scale of the weights, so they cannot shrink to 0, and it is the same
     whichever of them is fixed. `rows` is how many the residuals count as.
@@ -38,7 +37,7 @@ def fit_relation(
         matrix = source.corrected(places, weights / sizes, places)
         change, root, chi2, gain, log_volume, persistence = _step(matrix, sizes, pivot)
         alone = matrix[:, pivot] @ matrix[:, pivot] / sizes[pivot] ** 2
-        if best is None and not chi2 - 1.2 * gain < min(ceiling, alone / _CONTRAST):
+        if best is None and not ((least := chi2 - 1.2 * gain) < ceiling and faint * least < alone):
             break
         if np.isfinite(gain) and (best is None or chi2 < best.chi2):
             contrast = alone / (chi2 + 1e-300)
@@ -49,7 +48,7 @@ def fit_relation(
         elif best is None or (share := share / 3) < 0.1:
             break
         weights = best.weights + share * step
-    return best if best and best.contrast > _CONTRAST else None
+    return best if best and best.contrast > faint else None
 
 
 @kernel

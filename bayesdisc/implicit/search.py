@@ -18,6 +18,9 @@ MOST_TERMS = 12  # in one relation
 _WIDTH, _ROUNDS = 16, 4
 _REACH = 9.0  # nats behind the best relation within which a set is worth fitting
 _NEAR = 4.0  # and within which a rival is worth screening about
+# The least contrast. Terms that are mostly noise can cancel as well as any law's do, but a slow
+# rate is mostly noise too.
+_FAINT, _FAINT_RATE = 15.0, 0.5
 _NEEDED = 9.0  # χ²: terms that bring less are not needed
 
 
@@ -139,7 +142,12 @@ class _Pool:
             return
         room = _REACH - self.top - cost_of(choices.prior, members, len(members))
         ceiling = source.count * math.exp(min(2 * room / scatter.rows, 200)) - scatter.offset
-        relation = fit_relation(source, choices.places[members], start, scatter.rows, ceiling)
+        plain = choices.prior.below | (choices.degree == 1)
+        rate = choices.slopes.any() and plain[members[choices.prior.leads[members]]].all()
+        faint = _FAINT_RATE if rate else _FAINT
+        relation = fit_relation(
+            source, choices.places[members], start, scatter.rows, ceiling, faint
+        )
         if relation is None:  # a later screen may guess its weights better
             return
         self.fitted.add(members.tobytes())
