@@ -123,6 +123,19 @@ def test_rational_laws_are_found_and_covered():
     assert np.mean([inside for _, covered in found for inside in covered]) >= 0.9
 
 
+@pytest.mark.filterwarnings("ignore::bayesdisc.errors.AmbiguityWarning")
+def test_intervals_allow_for_the_laws_that_noise_hides():
+    names = [f"random {number}" for number in range(200, 230)]
+    found = [marks(bd.summary(bd.discover_implicit(measure(n, 0.05, 0))), n) for n in names]
+    assert np.mean([inside for right, covered in found if not right for inside in covered]) > 0.45
+
+
+@pytest.mark.filterwarnings("ignore::bayesdisc.errors.AmbiguityWarning")
+def test_a_slow_rate_is_found():
+    runs = simulate(lambda _, x: -0.4 * x / (1.4 + x**2), [[0.3], [2], [25]], "x", 0.01, 2 * TIMES)
+    assert_laws(bd.discover_implicit(runs), {"x_t": 1.4, "x^2*x_t": 1, "x": 0.4}, rel=0.3)
+
+
 def test_intervals_cover_95_percent():
     def covers(seed):
         result = bd.discover_implicit(measure(ENZYME, 0.05, seed, 150), list(ENZYME_LAW), draws=4)

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayesdisc.data.read import read_table
-from bayesdisc.implicit import algebra, banded
-from bayesdisc.implicit.prior import Prior
-from bayesdisc.implicit.relation import fit_relation
-from bayesdisc.implicit.rows import sample_rows
-from bayesdisc.implicit.screen import Terrain, screen
+from bayesdisc.implicit import algebra
+from bayesdisc.implicit.rows import banded
+from bayesdisc.implicit.rows.samples import sample_rows
+from bayesdisc.implicit.search.prior import Prior, cost_of, prior_of
+from bayesdisc.implicit.search.relation import fit_relation
+from bayesdisc.implicit.search.screen import Terrain, screen
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.library import Term
 from bayesdisc.terms.parser import Scope, parse
@@ -71,6 +72,20 @@ def test_the_screen_finds_the_best_set_of_each_size(seed):
         sets = map(list, combinations(range(9), size))
         own = list(beams.members[size].reshape(-1, 6)[beams.loss[size].argmin(), :size])
         assert loss(own) == pytest.approx(min(map(loss, filter(lambda s: leads[s].any(), sets))))
+
+
+def test_the_products_of_a_denominator_cost_the_same_whatever_their_degree():
+    texts = ["x_t", "x^2*x_t", "1", "x", "x^2", "x^3", "y^3"]
+    prior = prior_of(tuple(parse(text, SCOPE) for text in texts), {parse("x_t", SCOPE)}, ["t"])
+
+    def added(term, *others):
+        members = np.array([texts.index(text) for text in (*others, term)])
+        return cost_of(prior, members, len(members)) - cost_of(prior, members, len(others))
+
+    fraction = ("x_t", "x^2*x_t")
+    assert added("x^3", *fraction, "x") == pytest.approx(added("x^2", *fraction, "1"))
+    assert added("x^3", *fraction, "x") < added("y^3", *fraction, "x")
+    assert added("x^3", "x_t", "x") == pytest.approx(added("y^3", "x_t", "x"))
 
 
 monomial = st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(0, 2)).map(

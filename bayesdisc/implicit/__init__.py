@@ -1,7 +1,11 @@
-"""Implicit equations, 0 = Φw, where no left side is given.
+"""Implicit equations, 0 = Φw, where no left side is given. From the verb downwards:
 
-`problem` turns a library into terms with their noise (`rows`, `fields`). `screen` proposes sets of
-terms, `relation` fits one, and `search` gives their `ranking`. `laws` tells separate laws apart,
-`growth` tries library after library, `invariants` adds conserved quantities, and `pivots` is the
-paper's own procedure. `outcome` decides what the result states: a `verdict` on each law.
+outcome     what the result states: a `verdict` on each law, and the warnings
+growth      tries library after library (`libraries`), then adds `invariants`
+findings    keeps the best `law` for each state, as the libraries go by
+hunt        asks one library for one law; `problem` sets it up from the user's options
+search/     finds and scores the rival relations among some terms
+rows/       the terms on the data, with the way that noise enters them
+
+`pivots` is the paper's own procedure, in place of `growth`. `algebra` needs no data.
 """

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from bayesdisc.data.table import Table
 from bayesdisc.implicit import algebra
-from bayesdisc.implicit.hunt import Hunt, Law
+from bayesdisc.implicit.findings import Findings, extended
+from bayesdisc.implicit.hunt import Hunt
 from bayesdisc.implicit.invariants import conserved, is_union
-from bayesdisc.implicit.laws import Findings, extended
+from bayesdisc.implicit.law import Law
 from bayesdisc.implicit.problem import Families, Problem
 from bayesdisc.terms import expression as ex
 

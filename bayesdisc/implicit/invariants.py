@@ -8,10 +8,11 @@ import numpy as np
 
 from bayesdisc.data.table import Table
 from bayesdisc.implicit import algebra
-from bayesdisc.implicit.hunt import Hunt, Law
-from bayesdisc.implicit.laws import Findings
+from bayesdisc.implicit.findings import Findings
+from bayesdisc.implicit.hunt import Hunt
+from bayesdisc.implicit.law import Law
 from bayesdisc.implicit.problem import Problem
-from bayesdisc.implicit.search import singular
+from bayesdisc.implicit.search.pool import singular
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.library import Term
 from bayesdisc.terms.program import evaluate

@@ -8,7 +8,8 @@ from bayesdisc.forms.pointwise import Pointwise
 from bayesdisc.forms.weak.form import Weak
 from bayesdisc.implicit import algebra
 from bayesdisc.implicit.growth import find_laws
-from bayesdisc.implicit.hunt import Hunt, Law
+from bayesdisc.implicit.hunt import Hunt
+from bayesdisc.implicit.law import Law
 from bayesdisc.implicit.pivots import SMALL_ERROR_BAR, by_error_bar
 from bayesdisc.implicit.problem import Problem
 from bayesdisc.implicit.verdict import Listed, Verdict, verdict_on

@@ -11,7 +11,7 @@ from bayesdisc.implicit import algebra
 from bayesdisc.implicit.growth import hunts
 from bayesdisc.implicit.hunt import Hunt
 from bayesdisc.implicit.problem import Problem
-from bayesdisc.implicit.rows import SeriesRows
+from bayesdisc.implicit.rows.series import SeriesRows
 from bayesdisc.implicit.verdict import Listed, Verdict, regression_rows
 from bayesdisc.inference.gaussian import Gaussian
 from bayesdisc.inference.relevance import threshold_regression

@@ -15,10 +15,12 @@ from bayesdisc.forms.pointwise import Pointwise
 from bayesdisc.forms.weak.form import Weak
 from bayesdisc.forms.weak.windows import Windows
 from bayesdisc.implicit import libraries
-from bayesdisc.implicit.fields import FieldRows
 from bayesdisc.implicit.hunt import Hunt
-from bayesdisc.implicit.rows import Source, sample_rows, window_rows
-from bayesdisc.implicit.short import is_short, refined
+from bayesdisc.implicit.rows.fields import FieldRows
+from bayesdisc.implicit.rows.samples import sample_rows
+from bayesdisc.implicit.rows.series import window_rows
+from bayesdisc.implicit.rows.short import is_short, refined
+from bayesdisc.implicit.rows.source import Source
 from bayesdisc.redundancy import Redundancy
 from bayesdisc.system import Equation, System
 from bayesdisc.terms import expression as ex

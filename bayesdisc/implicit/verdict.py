@@ -8,9 +8,9 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.forms.fixed import ROUNDING
 from bayesdisc.implicit import algebra
-from bayesdisc.implicit.hunt import Law
-from bayesdisc.implicit.ranking import Ranking
-from bayesdisc.implicit.relation import Relation
+from bayesdisc.implicit.law import Law
+from bayesdisc.implicit.search.ranking import Ranking
+from bayesdisc.implicit.search.relation import Relation
 from bayesdisc.inference.gaussian import Gaussian
 from bayesdisc.inference.mlii import MLII
 from bayesdisc.inference.pool import REACH

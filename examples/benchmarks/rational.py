@@ -17,6 +17,7 @@ NOISE = (0.01, 0.05)
 PENALTIES = (1e-2, 1e-1, 1e-3, 1.0)  # SINDy-PI's `reg_weight_lam`
 CUTS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)  # its weights below these count as zero
 PILOT = 4
+PARTS = ("speed", "accuracy", "random")
 
 
 def ours(runs):
@@ -85,7 +86,7 @@ def peer_best(name, records):
     return max((pilot[setting] + hits(setting, records[PILOT:])).max() for setting in finalists)
 
 
-def accuracy(names, seeds, peer, out):
+def accuracy(title, names, seeds, peer, out):
     rows = []
     for noise in NOISE:
         covered = []
@@ -97,19 +98,21 @@ def accuracy(names, seeds, peer, out):
                 "fits": seeds,
                 "right": 0,
                 "wrong, no warning": 0,
+                "right, warned": 0,
             }
             own = []
             for result, warned in map(ours, records):
                 right, inside = marks(bd.summary(result), name)
                 row["right"] += right
                 row["wrong, no warning"] += not (right or warned)
+                row["right, warned"] += right and warned
                 own += inside
             row |= {"SINDy-PI right": peer_best(name, records)} if peer else {}
             rows.append(row | {"coverage": np.mean(own)})
             covered += own
         total = {key: sum(r[key] for r in rows[-len(names) :]) for key in list(row)[2:]}
         rows.append({"noise": noise, "system": "all", **total, "coverage": np.mean(covered)})
-    report(rows, "rational_accuracy", out)
+    report(rows, title, out)
 
 
 def speed(names, peer, out):
@@ -126,7 +129,7 @@ def speed(names, peer, out):
     report(rows, "rational_speed", out)
 
 
-def main(small: bool, out: Path, parts=("speed", "accuracy")):
+def main(small: bool, out: Path, parts=PARTS):
     names = list(RATIONAL)[: 1 if small else None]
     peer = not small and all(map(importlib.util.find_spec, ("pysindy", "cvxpy")))
     if not (peer or small):
@@ -134,8 +137,11 @@ def main(small: bool, out: Path, parts=("speed", "accuracy")):
     if "speed" in parts:
         speed(names, peer, out)
     if "accuracy" in parts:
-        accuracy(names, 2 if small else 20, peer, out)
+        accuracy("rational_accuracy", names, 2 if small else 20, peer, out)
+    if "random" in parts:
+        names = [f"random {number}" for number in range(1 if small else 100)]
+        accuracy("rational_random", names, 1, False, out)
 
 
 if __name__ == "__main__":
-    main(False, Path(), sys.argv[1:] or ("speed", "accuracy"))
+    main(False, Path(), sys.argv[1:] or PARTS)

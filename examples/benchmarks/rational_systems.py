@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import sympy
 from scipy.integrate import solve_ivp
 
 SAMPLES = 400  # per run
@@ -69,6 +70,48 @@ RATIONAL = {
 }
 
 
+@cache
+def system_named(name: str) -> Rational:
+    """One of RATIONAL, or "random 0", "random 1", ...: a mechanism with random parts and rates."""
+    if name in RATIONAL:
+        return RATIONAL[name]
+    rng, (x, y) = np.random.default_rng(zlib.crc32(name.encode())), sympy.symbols("x y")
+
+    def rate(low=0.3, high=3.0):
+        return sympy.Rational(int(100 * low * (high / low) ** rng.random()), 100)
+
+    def rising(v):
+        shapes = [v / (rate() + v), v**2 / (rate() + v**2), v / (rate() + v + v**2 / rate(1, 5))]
+        return rate() * rng.choice(shapes, p=[0.5, 0.3, 0.2])
+
+    def regulated(v):
+        return rng.choice([rising(v), rate() / (rate() + v), rate() / (rate() + v**2)])
+
+    uptake, logistic, loss = rising(x), rate(0.5, 1.5) * x * (1 - x / rate(3, 8)), rate(0.2, 1)
+    mechanisms = [
+        [regulated(x) - loss * x],
+        [rate(0.1, 1) - uptake],
+        [logistic - uptake / 3],
+        [logistic / (rate() + x)],
+        [regulated(y) - loss * x, regulated(x) - rate(0.2, 1) * y],
+        [logistic - uptake * y, rate(0.5, 1) * uptake * y - loss * y / 2],
+        [-uptake, uptake - loss * y],
+        [rate(0.3, 1) - uptake * y, uptake * y - loss * y],
+    ]
+    laws = []
+    for state, flow in zip((x, y), mechanisms[rng.integers(len(mechanisms))], strict=False):
+        above, below = sympy.fraction(sympy.cancel(flow))
+        relation = sympy.expand(below * sympy.Symbol(f"{state}_t") - above).as_coefficients_dict()
+        laws.append({_label(term): float(weight) for term, weight in relation.items()})
+    starts = [rng.permutation(rng.uniform([0.05, 0.8, 3], [0.4, 2.5, 7])) for _ in laws]
+    return Rational(laws, np.transpose(starts).tolist(), rng.uniform(6, 20))
+
+
+def _label(term: sympy.Expr) -> str:
+    factors = sorted(term.as_ordered_factors(), key=lambda factor: "_" in str(factor))
+    return "*".join(map(str, factors)).replace("**", "^")
+
+
 def powers(term: str) -> dict[str, int]:
     """{"x": 2, "x_t": 1} for "x^2*x_t"."""
     factors = (factor.partition("^") for factor in term.split("*") if factor != "1")
@@ -77,7 +120,7 @@ def powers(term: str) -> dict[str, int]:
 
 @cache
 def _paths(name: str, samples: int) -> tuple[np.ndarray, np.ndarray]:
-    system = RATIONAL[name]
+    system = system_named(name)
     laws = [[(powers(term), weight) for term, weight in law.items()] for law in system.laws]
 
     def rates(_, state):
@@ -112,7 +155,7 @@ def marks(summary: pd.DataFrame, name: str) -> tuple[bool, list[bool]]:
     laws = [table.set_index("term") for _, table in summary.groupby("equation")]
     found = [set(law.index[law["selected"]]) for law in laws]
     covered = []
-    for truth, rate in zip(RATIONAL[name].laws, ("x_t", "y_t"), strict=False):
+    for truth, rate in zip(system_named(name).laws, ("x_t", "y_t"), strict=False):
         pairs = zip(laws, found, strict=True)
         law = next((law for law, terms in pairs if any(rate in term for term in terms)), None)
         pivot = None if law is None else law.index[law["selected"] & (law["sd"] == 0)][0]
@@ -122,5 +165,5 @@ def marks(summary: pd.DataFrame, name: str) -> tuple[bool, list[bool]]:
         bounds = law[["lower", "upper"]].reindex(list(truth), fill_value=0).drop(pivot)
         scaled = pd.Series(truth).drop(pivot) / truth[pivot]
         covered += list(scaled.between(bounds["lower"], bounds["upper"]))
-    truths = [set(law) for law in RATIONAL[name].laws]
+    truths = [set(law) for law in system_named(name).laws]
     return len(found) == len(truths) and all(truth in found for truth in truths), covered

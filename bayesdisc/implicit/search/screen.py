@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, Mask, kernel
-from bayesdisc.implicit.prior import Prior, cost_of
+from bayesdisc.implicit.search.prior import Prior, cost_of
 from bayesdisc.inference.prior import SMALL
 
 _RIDGE = 1e-13

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, kernel
-from bayesdisc.implicit.rows import Source
+from bayesdisc.implicit.rows.source import Source
 
 _STEPS, _SETTLED = 12, 0.02  # Gauss-Newton: at most so many, until χ² would gain less than this
 
@@ -25,7 +25,7 @@ class Relation(NamedTuple):
 def fit_relation(
     source: Source, places: Ints, weights: Floats, rows: float, ceiling: float, faint: float = 0.0
 ) -> Relation | None:
-    """From a first guess; None if χ² will not get below the `ceiling`, or its contrast above `faint`.
+    """From a first guess; None if χ² stays above the `ceiling`, or the contrast below `faint`.
 
     χ² does not change with the scale of the weights, so they cannot shrink to 0, and it is the same
     whichever of them is fixed. `rows` is how many the residuals count as.

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from bayesdisc.implicit.algebra import lacks, time_order
-from bayesdisc.implicit.hunt import Hunt, Law
-from bayesdisc.implicit.ranking import VAGUE
-from bayesdisc.implicit.rows import FINEST
+from bayesdisc.implicit.hunt import Hunt
+from bayesdisc.implicit.law import Law
+from bayesdisc.implicit.rows.source import FINEST
+from bayesdisc.implicit.search.ranking import VAGUE
 from bayesdisc.terms import expression as ex
 from bayesdisc.terms.expression import Expr
 

@@ -3,6 +3,8 @@
 `jacobians` is (terms, rows, width): row k of a term responds to the unit white noise numbered
 `starts[k]` to `starts[k] + width`. Rows more than `reach` apart share none. Stretches are so short
 that slicing them costs more than their arithmetic, and only unsigned offsets let a loop vectorise.
+A search whitens small matrices hundreds of times, so calls to LAPACK, which `forms/weak/banded.py`
+makes for wide bands, would cost more than the arithmetic too.
 """
 
 import numpy as np

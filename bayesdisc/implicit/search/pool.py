@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, Mask
-from bayesdisc.implicit.prior import cost_of
-from bayesdisc.implicit.ranking import NEAR, Choices, Ranking, Scatter, score, tolerance
-from bayesdisc.implicit.relation import Relation, fit_relation
-from bayesdisc.implicit.rows import Source
-from bayesdisc.implicit.screen import Terrain, screen
+from bayesdisc.implicit.rows.source import Source
+from bayesdisc.implicit.search.prior import cost_of
+from bayesdisc.implicit.search.ranking import NEAR, Choices, Ranking, Scatter, score, tolerance
+from bayesdisc.implicit.search.relation import Relation, fit_relation
+from bayesdisc.implicit.search.screen import Terrain, screen
 from bayesdisc.inference.rows import triangle
 
 MOST_TERMS = 12  # in one relation
@@ -27,11 +27,12 @@ _NEEDED = 9.0  # χ²: terms that bring less are not needed
 def search(source: Source, choices: Choices, closest: bool) -> Ranking | None:
     """None if the terms hold no relation, or, unless the `closest` is wanted, none that can fit."""
     rows, (share, _, clean) = source.count, source.quality
-    guide = choices.places[choices.guide]
+    guide, degrees = choices.places[choices.guide], np.unique(choices.degree).tolist()
     data, noise = source.whitened(guide, 1 / source.sizes[guide], choices.places)
 
     @cache
-    def hopeful(degree: int) -> Floats | None:
+    def vanishing(degree: int) -> Floats | None:
+        """The weights of a sum of all terms up to this degree that is only noise, if any is."""
         excess, weights = singular(data, noise, choices.degree <= degree)
         return weights if excess < max(2 * tolerance(rows), clean * (NEAR / share) ** 2) else None
 
@@ -42,13 +43,11 @@ def search(source: Source, choices: Choices, closest: bool) -> Ranking | None:
         # One leader's noise is like that of its law. Among several, none need be.
         if choices.slopes.any() and (ranking := pool.ranking()) and ranking.fits:
             return ranking
-        likes = (like for like in map(hopeful, degrees) if like is not None)
-        for like in islice(likes, 2):
+        for like in islice((w for w in map(vanishing, degrees) if w is not None), 2):
             pool.grow(data, noise, like)
         return pool.ranking()
 
-    degrees = np.unique(choices.degree).tolist()
-    if not closest and hopeful(degrees[-1]) is None:
+    if not closest and vanishing(degrees[-1]) is None:
         return None
     ranking = ranked(1.0 if clean else None)
     if ranking and not clean and not ranking.is_white and (closest or ranking.fits):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdisc.arrays import Floats, Ints, kernel
-from bayesdisc.implicit.prior import Prior, cost_of
-from bayesdisc.implicit.relation import Relation
-from bayesdisc.implicit.rows import FINEST, Source
+from bayesdisc.implicit.rows.source import FINEST, Source
+from bayesdisc.implicit.search.prior import Prior, cost_of
+from bayesdisc.implicit.search.relation import Relation
 from bayesdisc.inference.prior import spread
 
 NEAR = 1e-3  # on clean data, a miss below this may be the simulation's own error
@@ -26,7 +26,7 @@ _POLE, _POLE_PER_ROW, _OPPOSED = 6.0, 0.05, 2.0
 # can gain so many nats from that. Windows leave about this share of the noise's variance.
 _UNRESOLVED, _SMOOTHED = 0.6, 0.1
 # Rivals are more often right than their scores say, as the prior and Laplace's rule are rough.
-TEMPERATURE = 1.5
+_TEMPERATURE = 1.5
 _REAL = 1e3  # a tiny term can mend a simulation's error, but only a real one divides χ² by this
 _SLACK = 1e-3  # nats per row that a term can gain from χ² being only of first order in the noise
 _TRUST = 30.0  # the measured noise level counts as so many rows
@@ -135,7 +135,7 @@ class Ranking:
 
     @cached_property
     def probability(self) -> Floats:
-        odds = np.exp((self.scores - self.scores.max()) / TEMPERATURE)
+        odds = np.exp((self.scores - self.scores.max()) / _TEMPERATURE)
         return odds / odds.sum()
 
     @property

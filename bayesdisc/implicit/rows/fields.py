@@ -8,7 +8,7 @@ import numpy as np
 from bayesdisc.arrays import Floats, Ints
 from bayesdisc.forms.weak import block as weak
 from bayesdisc.forms.weak.windows import Windows
-from bayesdisc.implicit.rows import Quality, Survey
+from bayesdisc.implicit.rows.source import Quality, Survey
 from bayesdisc.terms.expression import Expr
 
 
