@@ -9,13 +9,13 @@ from bayesdisc.arrays import Floats, Ints
 from bayesdisc.forms.base import Form, S, Settled, State
 from bayesdisc.forms.fixed import FixedRows
 from bayesdisc.inference.pool import crowded
-from bayesdisc.inference.prior import REQUIRED, RESERVE, Prior, term_prior
-from bayesdisc.inference.regression import Layout, Regression
+from bayesdisc.inference.prior import RESERVE
+from bayesdisc.inference.regression import Regression
 from bayesdisc.inference.rows import Rows
 from bayesdisc.inference.search import KICKS, Explorer, Model, least_squares, ranked
 from bayesdisc.progress import progress
 from bayesdisc.system import System
-from bayesdisc.ties import flow_basis, flows_in
+from bayesdisc.unknowns import Unknowns
 
 CONTENDERS = 4  # models refitted about themselves, besides the current one
 _TRIED = 12  # at most, where most of them fall short of their promise
@@ -44,13 +44,7 @@ class Search:
     """Chooses terms and weights for a form's states: the `Fitter` of forms/base.py."""
 
     def __init__(self, system: System, bar: Any = None) -> None:
-        self._bar, self._candidates, self._basis = bar, len(system.terms), flow_basis(system)
-        place = {term.expr: j for j, term in enumerate(system.terms)}
-        shared = np.array([place[term.expr] for term in system.terms], np.intp)
-        self._prior = term_prior(system.degrees, np.bincount(system.owner)[system.owner], shared)
-        self._prior.cost[system.own_terms] = 0.0  # even odds: growth, decay and damping abound
-        self._prior.sign[list(system.signs)] = list(system.signs.values())
-        self._prior.cost[list(system.required)] = REQUIRED
+        self._bar, self._unknowns = bar, Unknowns(system)
         self._is_series = bool(system.states) and len(system.scope.axes) == 1
         self._confirmed: dict[int, tuple[State, Regression]] = {}  # searches that still hold
         self._rival: tuple[State, float] | None = None
@@ -59,34 +53,12 @@ class Search:
     def about(self, system: System) -> "Search":
         return Search(system, self._bar)
 
-    def _free(self, rows: Rows, flows: Ints | None = None) -> tuple[Rows, Prior, Layout]:
-        """Rows over candidates as rows over free weights, which are the same without ties."""
-        prior = self._prior.subset(rows.columns)
-        if self._basis is None:
-            return rows, prior, Layout(self._candidates, rows.columns)
-        if flows is None:
-            flows = np.flatnonzero(~np.delete(self._basis, rows.columns, axis=0).any(0))
-        basis = self._basis[rows.columns][:, flows]
-        member = basis != 0
-        lead = np.where(member, prior.cost[:, None], np.inf).argmin(0) if len(flows) else flows
-        sign = np.sign(prior.sign @ np.sign(basis))
-        factor = np.column_stack([rows.factor[:, :-1] @ basis, rows.factor[:, -1]])
-        scale = 1 / (np.abs(basis) / rows.scale[:, None]).max(0, initial=0)
-        free = replace(rows, factor=factor, columns=flows, scale=scale)
-        layout = Layout(self._candidates, rows.columns, basis)
-        return free, replace(prior.subset(lead), sign=sign), layout
-
-    def _terms(self, weights: Floats) -> Ints:
-        """The fewest free weights that make up these weights of the candidates."""
-        if self._basis is None:
-            return weights.nonzero()[0]
-        return flows_in(weights, self._basis)
-
     def _places(self, rows: Rows, state: State) -> Model:
-        return tuple(np.flatnonzero(np.isin(rows.columns, self._terms(state.weights))).tolist())
+        present = self._unknowns.present(state.weights)
+        return tuple(np.flatnonzero(np.isin(rows.columns, present)).tolist())
 
     def _explore(self, state: State, kicks: int) -> Regression:
-        rows, prior, layout = self._free(state.rows())
+        rows, prior, layout = self._unknowns.rows(state.rows())
         explorer = Explorer(rows, prior)
         met = explorer.summits(self._places(rows, state), kicks)
         best = ranked(met)[0]
@@ -112,7 +84,7 @@ class Search:
         """The best weights for the state's own terms, the score that the rows promise for them,
         and how much of that the state's present weights have yet to earn."""
         own = state.rows(state.weights.nonzero()[0])
-        rows, prior, layout = self._free(own, self._terms(state.weights))
+        rows, prior, layout = self._unknowns.rows(own, self._unknowns.present(state.weights))
         free, score = least_squares(rows, prior)
         weights = layout.expand(free)
         if not np.isfinite(score):
@@ -145,11 +117,8 @@ class Search:
         top = trials[best][1]
         if top == -np.inf:
             return state, top
-        if (
-            thorough
-            and best == self._places(found.rows, state)
-            and abs(found.bonus[best]) < _SETTLED
-        ):
+        stays = best == self._places(found.rows, state) and abs(found.bonus[best]) < _SETTLED
+        if thorough and stays:
             self._confirmed = {id(state): (state, found)}
             return state, top
         return trials[best]
@@ -189,7 +158,7 @@ class Search:
     def widened(self, state: S, columns: Ints) -> S:
         """The state after a few steps with these candidates all in the model."""
         for _ in range(3):
-            rows, _, layout = self._free(state.rows(columns))
+            rows, _, layout = self._unknowns.rows(state.rows(columns))
             factor = rows.scaled
             sizes = np.linalg.norm(factor, axis=0) + 1e-300
             free = np.linalg.lstsq(factor[:, :-1] / sizes[:-1], factor[:, -1], 1e-6)[0]

@@ -8,7 +8,7 @@ from bayesdisc.inference.gaussian import Gaussian
 from bayesdisc.inference.pool import REACH, pool_of
 from bayesdisc.inference.prior import REFUND, RESERVE
 from bayesdisc.inference.regression import Regression
-from bayesdisc.inference.search import Model, ranked
+from bayesdisc.inference.search import Explorer, Model, ranked
 from bayesdisc.inference.weighing import Weighed, weighed
 
 _SAMPLE, _HEAVIEST = 200, 10.0  # stand-ins, and the most weight that one has over its due
@@ -48,11 +48,11 @@ def _stand_ins(found: Regression, listed: dict[Model, float]) -> Weighed:
     flips = np.random.default_rng(0).permuted(strata, axis=0) < flip
     masks = flips ^ np.isin(np.arange(len(flip)), top)
     expected = np.log(np.where(flips, flip, 1 - flip)).sum(1) + np.log(_SAMPLE)
+    explorer = Explorer(found.rows, found.prior)
     sample = [
         (model, log_count)
         for mask, log_count in zip(masks, expected, strict=True)
-        if (model := tuple(np.flatnonzero(mask).tolist())) not in listed
-        and len(model) <= found.rows.largest_model
+        if (model := tuple(np.flatnonzero(mask).tolist())) not in listed and explorer.bears(model)
     ]
     log_odds, posterior = weighed(found, [found.best, *{model for model, _ in sample}])
     # Terms that only help together would give one draw all the weight.

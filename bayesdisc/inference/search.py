@@ -44,6 +44,11 @@ class Explorer:
             self._size, score, arrived = moves.climb(self._land, self._size, mask)
         return tuple(mask.nonzero()[0].tolist()), score
 
+    def bears(self, model: Model) -> bool:
+        """Whether the rows determine all its weights."""
+        self._size = moves.go_to(self._land, self._size, self._mask(model))
+        return self._size == len(model)
+
     def summit(self, start: Model) -> tuple[Model, float]:
         """The local maximum that the best moves lead to, and its score."""
         return self._climb(self._mask(start))
