@@ -72,7 +72,10 @@ class Modes:
 
 
 class Spectral(Basis):
-    """The equations in Fourier space: the problem's slope, and its basis."""
+    """The equations in Fourier space: the problem's slope, and its basis.
+
+    Only the modes whose `fineness` is under `band` feel more than their own linear terms.
+    """
 
     local = False
 
@@ -83,11 +86,11 @@ class Spectral(Basis):
         parameters: Floats,
         inputs: Callable[[float], Floats],
         begin: float,
-        dealias: bool,
+        band: float,
     ) -> None:
         self.dynamics, self.inputs, self.begin = dynamics, inputs, begin
         self.modes = modes = Modes(coordinates)
-        self.kept = modes.fineness < (2 / 3 if dealias else 2)
+        self.kept = modes.fineness < band
         self.constants = dict(zip(dynamics.parameters, parameters, strict=True))
 
         self.linear: list[tuple[int, Expr, Floats]] = []  # state, coefficient, symbol
@@ -172,12 +175,20 @@ class Spectral(Basis):
         return latest.parts
 
     def slope(self, time: float, components: Floats, parameters: Floats) -> Floats:
-        modes, lanes = self.modes, components.shape[1]
         leftover, frequency = self._linear_part(parameters)
-        unturned = spectra = modes.unpack(components)
-        turn = np.exp(1j * (time - self.begin) * frequency) if frequency.any() else None
-        if turn is not None:
-            spectra = turn * unturned
+        spectra = self.modes.unpack(components)
+        if frequency.any():
+            turn = np.exp(1j * (time - self.begin) * frequency)
+            change = self._rest(time, turn * spectra, parameters) * turn.conj()
+        else:
+            change = self._rest(time, spectra, parameters)
+        change *= self.kept
+        change += leftover * spectra
+        return self.modes.pack(change)
+
+    def _rest(self, time: float, spectra: Floats, parameters: Floats) -> Floats:
+        """The spectra (states, *modes, lanes) of all but each state's own linear terms."""
+        modes, lanes = self.modes, spectra.shape[-1]
         known = [*spectra]
         if self.dynamics.inputs:
             known += [*modes.forward(self.inputs(time)[..., None])]
@@ -191,10 +202,7 @@ class Spectral(Basis):
             else:
                 argument[:] = values[v]
         rest = run(self.program, arguments.reshape(len(arguments), np.prod(arguments.shape[1:])))
-        change = modes.forward(rest.reshape(-1, *modes.shape, lanes))
-        change *= self.kept if turn is None else self.kept * turn.conj()
-        change += leftover * unturned
-        return modes.pack(change)
+        return modes.forward(rest.reshape(-1, *modes.shape, lanes))
 
     def values(self, times: Floats, paths: Floats, parameters: Floats) -> Floats:
         frequency, values = self._linear_part(parameters)[1], np.empty_like(paths)
@@ -231,28 +239,18 @@ class Spectral(Basis):
 
     def unresolved(self, fields: Floats) -> float:
         """The largest share of a field's variation (..., *space, lanes) in its shortest waves."""
-        power, fineness = abs(self.modes.forward(fields)) ** 2, self.modes.fineness
-        shortest = self.kept & (fineness > 0.85 * fineness[self.kept].max())
-        top = (power * shortest).sum(self.modes.axes)
-        total = (power * np.where(fineness > 0, 1, 1e-20)).sum(self.modes.axes)
+        spectra, fineness = self.modes.forward(fields), self.modes.fineness
+        shortest = self.kept & (fineness > 0.85 * max(fineness[self.kept].max(), 0.6))
+        return self._share(spectra * shortest, spectra)
+
+    def neglected(self, time: float, values: Floats, parameters: Floats, span: float) -> float:
+        """The largest share of a field (values, lanes) that lies beyond the band, or could be
+        driven there in a `span` of time."""
+        spectra = self.modes.forward(values.reshape(-1, *self.modes.shape, values.shape[-1]))
+        driven = abs(self._rest(time, spectra, parameters)) / (self.damping + 1 / span)
+        return self._share((abs(spectra) + driven) * ~self.kept, spectra)
+
+    def _share(self, part: Floats, spectra: Floats) -> float:
+        axes, varying = self.modes.axes, np.where(self.modes.fineness > 0, 1, 1e-20)
+        top, total = (abs(part) ** 2).sum(axes), (abs(spectra) ** 2 * varying).sum(axes)
         return float(np.sqrt(np.divide(top, total, np.zeros_like(top), where=total > 0).max()))
-
-
-def perturbed(
-    fields: Floats, coordinates: dict[str, Floats], sd: Floats, rng: np.random.Generator
-) -> Floats:
-    """Copies (states, *space, cases) of smoothed fields, each with an error of rms `sd` (states,).
-
-    Smoothing leaves the noise in the modes where the field stands above it, and only there.
-    """
-    modes = Modes(coordinates)
-    cases = int(np.clip((1 << 22) // fields.size, 16, 1000))
-    shape = (-1, *(1 for _ in fields.shape[1:]))
-    power = abs(modes.forward(fields)) ** 2
-    floor = sd.reshape(shape) ** 2 * np.prod(modes.shape)
-    passed = power / (power + floor + np.finfo(float).tiny)
-    errors = modes.backward(
-        passed * modes.forward(rng.standard_normal((*fields.shape[:-1], cases)))
-    )
-    size = np.sqrt((errors**2).reshape(len(errors), -1).mean(axis=1))
-    return fields + errors * np.divide(sd, size, np.zeros_like(sd), where=size > 0).reshape(shape)

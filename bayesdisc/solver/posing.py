@@ -30,7 +30,7 @@ def pose(
     signals: dict[str, Signal],
     span: tuple[float, float],
     space: Space | None = None,
-    dealias: bool = False,
+    band: float = np.inf,
 ) -> Problem:
     """`start` (states, *space, cases) and `parameters` (p, cases) may each have just one case."""
     samples = check_span(signals, [v.name for v in dynamics.inputs], *span)
@@ -42,7 +42,7 @@ def pose(
         def fields(time: float) -> Floats:
             return np.array([curve(time) for curve in curves])
 
-        basis = Spectral(dynamics, space, parameters, fields, span[0], dealias)
+        basis = Spectral(dynamics, space, parameters, fields, span[0], band)
         return basis.problem(start, parameters, samples)
 
     def drivers(times: Floats) -> Floats:

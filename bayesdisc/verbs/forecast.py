@@ -1,6 +1,7 @@
 """Run a result's equations forward, with every source of doubt in the draws."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from bayesdisc.arrays import Floats
 from bayesdisc.data import conditions
 from bayesdisc.data.signals import Signal, read_inputs
 from bayesdisc.errors import InputError
+from bayesdisc.forms.weak.ending import periodic_ends
+from bayesdisc.forms.weak.seam import broken_axis
+from bayesdisc.results import stored
 from bayesdisc.results.container import Result
 from bayesdisc.results.rerun import Rerun, ending, rerun
 from bayesdisc.results.trajectories import check_labels, dated, inaccuracy, trajectories
 from bayesdisc.sampling import Seed, generator
-from bayesdisc.solver.fourier import perturbed
+from bayesdisc.solver.band import narrowed
 from bayesdisc.solver.posing import at_start, pose
 from bayesdisc.solver.problem import Problem
 from bayesdisc.terms import expression as ex
@@ -69,7 +73,7 @@ def forecast(
         times, space = _continued(end.time, wanted), end.space
         conditions.check_periodic(end.state[..., 0], space, boundary, end.sd)
         if space:
-            first = perturbed(end.state, space, end.sd, rng)
+            first = _last_frames(result, model, boundary, rng)
         else:
             first = end.state[:, model.kept][:, order]
     else:
@@ -85,7 +89,9 @@ def forecast(
         conditions.check_periodic(first[..., 0], space, boundary)
 
     signals = read_inputs(inputs, model.clock, space)
-    problem = _problem(model, first, signals, times, space)
+    posed = partial(_problem, model, first, signals, times, space)
+    narrow = space and steps is None and len(times) > 1
+    problem = narrowed(posed, first, times, rtol) if narrow else posed(np.inf)
     solution, cautions = run(solver, problem, times, draws)
     if solution.outcome == "limit":  # any other loss of accuracy just widens the bands
         cautions += inaccuracy(solution)
@@ -110,14 +116,41 @@ def _continued(end: float, wanted: Floats) -> Floats:
     return wanted if wanted[0] <= end + slack else np.append(end, wanted)
 
 
+def _last_frames(
+    result: Result, model: Rerun, boundary: str | None, rng: np.random.Generator
+) -> Floats:
+    """Draws (states, *space, cases) of a periodic field at the end of its data."""
+    field, fit, dynamics = stored.field(result), stored.fit(result), model.dynamics
+    weights = dict(zip(dynamics.parameters, map(ex.number, model.parameters.mean(1)), strict=True))
+    equations = {
+        ex.variable(state.name, (*state.axes, "t")): ex.substitute(slope, weights)
+        for state, slope in zip(dynamics.states, dynamics.slopes, strict=True)
+        if slope not in dynamics.states or slope.name != state.name
+    }
+    ratios = np.maximum(fit.get("noise_excess", ()), 1)  # only the weak form measures them
+    excess = dict(zip(fit.get("variable", ()), ratios, strict=True))
+    if boundary is None and (axis := broken_axis(field, equations, excess)):
+        raise InputError(
+            f"Only periodic boundaries are supported, but the equations do not hold across the "
+            f"two ends of {axis}. Give one period without its last point; or, if the field is "
+            "periodic as it stands, say so with boundary='periodic'."
+        )
+    return periodic_ends(field, dynamics.states, excess, rng)
+
+
 def _problem(
-    model: Rerun, first: Floats, signals: dict[str, Signal], times: Floats, space: conditions.Space
+    model: Rerun,
+    first: Floats,
+    signals: dict[str, Signal],
+    times: Floats,
+    space: conditions.Space,
+    band: float,
 ) -> Problem:
     span, parameters = (times[0], times[-1]), model.parameters
     if model.denominators:
         first = first.take(np.arange(parameters.shape[1]), axis=-1, mode="wrap")
         parameters = model.signed(at_start(model.dynamics, first, signals, span))
-    problem = pose(model.dynamics, first, parameters, signals, span, space)
+    problem = pose(model.dynamics, first, parameters, signals, span, space, band)
     problem = replace(problem, conserved=model.conserved)
     if model.process_noise is None or space:
         return problem

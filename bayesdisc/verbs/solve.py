@@ -92,7 +92,8 @@ def solve(
         conditions.check_periodic(first[..., 0], space, boundary)
         values = [[conditions.number(v, f"the parameter {name}")] for name, v in given.items()]
         span = times[0], times[-1]
-        problem = pose(dynamics, first, np.reshape(values, (-1, 1)), signals, span, space, dealias)
+        band = 2 / 3 if dealias else np.inf
+        problem = pose(dynamics, first, np.reshape(values, (-1, 1)), signals, span, space, band)
 
     check_labels(labels)
     solution, cautions = run(solver, problem, times, draws)

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import erf
 from solver_calibration import kuramoto_sivashinsky, navier_stokes
 
 import bayesdisc as bd
@@ -20,8 +21,6 @@ def line(x=X, **fields):
 
 def burgers(x, t, viscosity=0.1):
     """From exp(-(x + 2)²), by Cole and Hopf's transform, on a line long enough not to matter."""
-    from scipy.special import erf
-
     y, rows = np.linspace(-20, 20, 4001), [np.exp(-((x + 2) ** 2))]
     for time in t[1:]:
         gap = x[:, None] - y
@@ -106,8 +105,8 @@ def test_what_fourier_modes_cannot_do_is_refused(changes, message):
         bd.solve(**{"equations": {"u_t": "u_xx"}, "start": line(u=np.sin(X)), "t": T} | changes)
 
 
-def noisy(x, t, clean, seed=0):
-    noise = 0.01 * clean.std() * np.random.default_rng(seed).standard_normal(clean.shape)
+def noisy(x, t, clean, seed=0, level=0.01):
+    noise = level * clean.std() * np.random.default_rng(seed).standard_normal(clean.shape)
     return xr.Dataset({"u": (("t", "x"), clean + noise)}, {"t": t, "x": x})
 
 
@@ -138,3 +137,34 @@ def test_a_discovered_field_with_open_ends_is_refused():
     result = bd.discover(noisy(x, t, burgers(x, t)), ["u*u_x", "u_xx"], seed=0)
     with pytest.raises(bd.InputError, match="Only periodic boundaries"):
         bd.forecast(result, [5, 6])
+
+
+def test_walls_are_found_though_the_two_ends_have_equal_values():
+    x, t = np.pi * np.arange(100) / 100, np.arange(60) / 20
+    heat = sum(np.exp(-0.1 * k * k * t[:, None]) * np.sin(k * x) / k for k in (1, 2, 3, 5))
+    result = bd.discover(noisy(x, t, heat, level=0.05), ["u_xx"], seed=0)
+    with pytest.raises(bd.InputError, match="do not hold across"):
+        bd.forecast(result, [3, 4])
+
+
+def test_noisy_solitons_are_forecast_in_few_steps_with_honest_bands():
+    x, t = np.linspace(-30, 30, 512, endpoint=False), np.arange(120) / 10
+    solitons = (1, 5), (0.6, -12)  # speed and place: they never meet
+    clean = sum(c / 2 / np.cosh(c**0.5 / 2 * (x - c * t[:, None] - a)) ** 2 for c, a in solitons)
+    scores = []
+    for seed in range(3):
+        data = noisy(x, t[:100], clean[:100], seed, level=0.05)
+        result = bd.discover(data, ["u*u_x", "u_xxx"], seed=0)
+        paths = bd.forecast(result, t[100:], draws=32, seed=0)
+        scores.append((paths["u"].mean("draw") - clean[100:]) / paths["u"].std("draw"))
+        assert paths.steps < 500  # the empty modes of this grid would need several times as many
+    assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.2)
+
+
+def test_a_forecast_has_room_for_the_short_waves_that_a_smooth_start_will_make():
+    x, t = np.linspace(-8, 8, 256, endpoint=False), np.arange(41) / 10
+    result = bd.discover(noisy(x, t, burgers(x, t), level=1e-4), ["u*u_x", "u_xx"], seed=0)
+    start = line(x, u=np.sin(5 * np.pi * x / 8))
+    paths = bd.forecast(result, T, start, draws=8, seed=0)
+    whole = bd.solve({"u_t": "0.1*u_xx - u*u_x"}, start, T, draws=8, seed=0)
+    assert abs(paths["u"].mean("draw") - whole["u"].mean("draw")).max() < 1e-3

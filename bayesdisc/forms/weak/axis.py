@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 from bayesdisc.arrays import Floats
 from bayesdisc.forms.weak.stencils import stencil
@@ -33,6 +32,8 @@ def points_for(windows: int, order: int) -> int:
 
 class Axis:
     def __init__(self, nodes: Floats, windows: int, order: int, widest: int) -> None:
+        from scipy.interpolate import BSpline  # slow to import, and time series do without
+
         self.windows, self.degree = windows, spline_degree(order)
         self.steps = np.gradient(nodes)
         places = np.linspace(0, len(nodes) - 1, windows + _surplus(order) + 1)

@@ -1,15 +1,43 @@
 """The field at the end of its record, from which a forecast starts."""
 
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
+from scipy import fft, ndimage
+
+from bayesdisc.arrays import Floats, Mask
 from bayesdisc.data.excerpt import FRAMES, excerpt
-from bayesdisc.data.field import Field
+from bayesdisc.data.field import Field, Grid
 from bayesdisc.forms.base import Labelled
 from bayesdisc.forms.weak.layout import smoothed
 from bayesdisc.forms.weak.patch import Patch, filled, noise_variance
 from bayesdisc.forms.weak.spectrum import content
 from bayesdisc.forms.weak.stencils import along, stencil
 from bayesdisc.system import System
+from bayesdisc.terms.expression import Expr
+
+_NEIGHBOURS = 5  # modes along each axis, whose power is judged together
+
+
+class _Frames(NamedTuple):
+    """The last frames of one variable, with short gaps bridged."""
+
+    coordinates: tuple[Floats, ...]
+    values: Floats
+    holes: Mask | None
+    variance: float  # of the noise
+
+    @classmethod
+    def of(cls, grid: Grid, name: str) -> "_Frames":
+        raw = Patch(grid.coordinates, grid.values[name][-1:], np.ones((1,) * len(grid.shape)))
+        patch, holes = filled(raw)
+        return cls(patch.coordinates, patch.values[0], holes, float(noise_variance([raw])[0]))
+
+    def last(self, state: Expr) -> Floats:
+        """(1, frames): takes the frames to the state, which may be a rate, at the last time."""
+        t = self.coordinates[0]
+        return stencil(t, t[-1:], len(state.axes), widest=5).toarray()
 
 
 def end_record(field: Field, system: System) -> Labelled:
@@ -17,23 +45,48 @@ def end_record(field: Field, system: System) -> Labelled:
     grid = excerpt(field, last=FRAMES).grids[-1]
     if len(field.axes) == 1 or grid.shape[2:] != field.grids[-1].shape[2:]:
         return {}
-    frames, errors = [], []
+    ends, errors = [], []
     for state in system.states:
-        raw = Patch(grid.coordinates, grid.values[state.name][-1:], np.ones((1,) * len(grid.shape)))
-        variance = float(noise_variance([raw])[0])
-        patch, holes = filled(raw)
-        if holes is not None and holes.all():
+        frames = _Frames.of(grid, state.name)
+        if frames.holes is not None and frames.holes.all():
             return {}
-        values, (t, *space) = patch.values[0], patch.coordinates
-        cutoffs = np.pi * content(values, variance, 1.0).cutoff / values.shape
-        noise = np.sqrt(variance) * np.random.default_rng(0).standard_normal(values.shape)
-        last = stencil(t, t[-1:], len(state.axes), widest=5)
-        frame, error = (along(last, smoothed(part, cutoffs), 0)[0] for part in (values, noise))
-        frames.append(frame if holes is None else np.where(holes[-1], np.nan, frame))
+        cutoffs = np.pi * content(frames.values, frames.variance, 1.0).cutoff / frames.values.shape
+        last = frames.last(state)
+        noise = np.random.default_rng(0).normal(0, np.sqrt(frames.variance), frames.values.shape)
+        end, error = (along(last, smoothed(part, cutoffs), 0)[0] for part in (frames.values, noise))
+        ends.append(end if frames.holes is None else np.where(frames.holes[-1], np.nan, end))
         errors.append(error.std())
-    axes = field.axes[1:]
+    (t, *space), axes = frames.coordinates, field.axes[1:]
     return {
         "end_time": ((), t[-1]),
-        "end_field": (("state", *axes), np.array(frames)),
+        "end_field": (("state", *axes), np.array(ends)),
         "end_field_sd": (("state",), np.array(errors)),
     } | {axis: ((axis,), nodes) for axis, nodes in zip(axes, space, strict=True)}
+
+
+def periodic_ends(
+    field: Field, states: Sequence[Expr], excess: dict[str, float], rng: np.random.Generator
+) -> Floats:
+    """Draws (states, *space, cases) of a periodic field's last frame.
+
+    They hold the Fourier modes that show above the noise, each with the error that noise gives it.
+    `excess` is the variance of a variable's noise over that which its differences show.
+    """
+    grid = excerpt(field, last=FRAMES).grids[-1]
+    shape, space = grid.shape[2:], tuple(range(1, len(field.axes)))
+    cases = int(np.clip((1 << 22) // (len(states) * np.prod(shape)), 16, 1000))
+    ends = []
+    for state in states:
+        frames = _Frames.of(grid, state.name)
+        variance = frames.variance * excess.get(state.name, 1.0)
+        power = np.mean(np.abs(fft.fftn(frames.values, axes=space, norm="ortho")) ** 2, axis=0)
+        box = np.ones((_NEIGHBOURS,) * len(shape))
+        chance = 1 + 5 / np.sqrt(len(frames.values) * box.size)
+        shows = ndimage.convolve(power, box / box.size, mode="wrap") > chance * variance
+        shows.flat[0] = True  # the mean
+
+        last = frames.last(state)
+        sd = np.sqrt(variance) * np.linalg.norm(last)
+        draws = rng.normal(along(last, frames.values, 0), sd, (cases, *shape))
+        ends.append(fft.ifftn(shows * fft.fftn(draws, axes=space), axes=space).real)
+    return np.moveaxis(np.array(ends), 1, -1)
