@@ -1,5 +1,6 @@
 """The posterior's mode and curvature, on a grid that is fine enough."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from bayesdisc.inverse.experiment import Experiment
 from bayesdisc.inverse.forward import MAX_STEPS, Forward, enough_steps
 from bayesdisc.inverse.priors import WIDTH, Priors
 from bayesdisc.inverse.search import Search
+from bayesdisc.solver.grids import FIRST_STEPS
 
 RTOL = 1e-2  # of the first grids; the last one is judged against the noise
 CLEAN = 1e-5  # residuals, as a share of the spread
@@ -73,13 +75,14 @@ def _doubted(mode: Mode) -> Mode:
 
 
 def _first_steps(experiment: Experiment, priors: Priors) -> int:
-    whole = Search(experiment, priors, 0)
-    try:
+    """A poor guess may run off to where the equations are stiff. Short pieces have no time to."""
+    count = MAX_STEPS
+    with suppress(InputError):
         count = _needed(experiment, priors, priors.guess[:, None])
-    except InputError:  # a poor guess may run off to where the equations are stiff; pieces cannot
-        pieces = whole.in_pieces(experiment.even_cuts(PIECES[0]))
-        count = _needed(pieces.experiment, pieces.priors, pieces.priors.guess[:, None])
-        count = int(count * experiment.longest / pieces.experiment.longest)
+    if count > PIECES[0] * FIRST_STEPS:
+        pieces = Search(experiment, priors, count).in_pieces(experiment.even_cuts(PIECES[0]))
+        each = _needed(pieces.experiment, pieces.priors, pieces.priors.guess[:, None])
+        count = min(count, int(each * experiment.longest / pieces.experiment.longest))
     return min(2 * count, MAX_STEPS)
 
 
