@@ -21,7 +21,7 @@ _MARGIN = 5.0  # nats by which a later library must win, as it offers more to ch
 _BLIND, _LOOSE = 0.7, 0.1  # where the bound on the noise is this high, a larger miss is misfit
 # Nats, and more per row, for a denominator that changes sign among the data: a path is free to
 # jump there. And nats for one whose terms differ in sign, which few mechanisms give.
-_POLE, _POLE_PER_ROW, _OPPOSED = 6.0, 0.05, 2.0
+_POLE, _POLE_PER_ROW, _OPPOSED = 6.0, 0.05, 5.0
 # Where a denominator is no larger than its noise, χ² understates the distance to the data. A row
 # can gain so many nats from that. Windows leave about this share of the noise's variance.
 _UNRESOLVED, _SMOOTHED = 0.6, 0.1
@@ -105,7 +105,9 @@ def _denominator_cost(slopes: Floats, local: Ints, weights: Floats, rows: float)
     for i in range(len(local)):
         part = weights[i] * slopes[local[i]]
         sums += part
-        positive, negative = positive or part[0].min() > 0, negative or part[0].max() < 0
+        low, high = part[0].min(), part[0].max()  # noise may carry a variable just past 0
+        positive |= high > 20 * max(-low, 0.0)
+        negative |= -low > 20 * max(high, 0.0)
     low, high = sums[0].min(), sums[0].max()
     pole = min(-low, high) > 0.01 * (high - low)
     jitter = _SMOOTHED * (sums[1] - sums[0]) ** 2
