@@ -42,7 +42,7 @@ def test_solver_error_restores_coverage_on_a_coarse_grid():
 
 @pytest.mark.parametrize("method", [bd.Laplace(), bd.NUTS(chains=2, tune=100)])
 def test_few_data_give_the_exact_student_posterior(method):
-    result = bd.estimate(LINE, {"x_t": "v"}, {"v": 1}, method=method, draws=2000, seed=0)
+    result = bd.estimate(LINE, {"x_t": "v"}, {"v": 1}, method=method, draws=4000, seed=0)
     line = stats.linregress(LINE["t"], LINE["x"])
     exact = stats.t(len(LINE) - 2, line.slope, line.stderr)
     assert stats.kstest(result["posterior"]["v"].values.ravel(), exact.cdf).statistic < 0.05
