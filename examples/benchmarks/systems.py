@@ -77,7 +77,7 @@ SYSTEMS = {
 }
 WHITE = [("white", level) for level in (0.01, 0.05, 0.1, 0.2)]
 ROUGH = [(kind, 0.05) for kind in ("correlated", "proportional", "outliers", "gaps", "kicked")]
-ROUGH += [("rounded", 0.02), ("coarse", 0.01)]
+ROUGH += [("rounded", 0.02), ("coarse", 0.01), ("heavy-tailed", 0.05), ("skewed", 0.05)]
 
 
 class Case(NamedTuple):
@@ -150,6 +150,10 @@ def case(name: str, kind: str, level: float, seed: int) -> Case | None:
         noise = lfilter([1], [1, -0.7], noise, axis=1)
     if kind == "outliers":
         noise *= np.where(rng.random(paths.shape) < 0.03, 15, 1)
+    if kind == "heavy-tailed":
+        noise = rng.standard_t(2, paths.shape)
+    if kind == "skewed":
+        noise = rng.exponential(size=paths.shape) - 1
     if kind == "gaps":
         noise[rng.random(paths.shape) < 0.35] = np.nan
     values = paths * (1 + level * noise) if kind == "proportional" else paths + sd * noise

@@ -18,7 +18,7 @@ def polished(ladder: Ladder, rung: Rung) -> Rung:
     for _ in range(_ROUNDS):
         finer = ladder.refined(rung)
         learnt = _rekicked(ladder, finer)
-        if learnt is not rung or learnt.state.noise.memory or learnt.reach.min() < 1:
+        if learnt is not rung or learnt.state.noise.cost or learnt.reach.min() < 1:
             learnt = ladder.rescaled(ladder.learnt(learnt, thorough=True))
         settled = finer is rung and learnt.score < rung.score + 1
         rung = ladder.chosen(learnt.state, learnt.reach)

@@ -34,9 +34,10 @@ def first_state(
     sd = np.array([guess.noise for guess in guesses]) * series.seen.any(0)
     _check_terms(table, system, series, path)
 
-    low, high, level = path.min(0), path.max(0), np.abs(path).max(0)
-    size = np.hypot(path.std(0), sd)
+    level, size = np.abs(path).max(0), np.hypot(path.std(0), sd)
     size = np.where(size > 1e-13 * level, size, np.where(level > 0, level, 1.0))
+    # Smoothing may have taken sharp peaks for noise.
+    low, high = np.fmin(path, series.y).min(0), np.fmax(path, series.y).max(0)
     room = 2 * np.maximum(high - low, 2 * size)
     low, high = low - room, high + room
     if wider_than is not None:
