@@ -13,7 +13,6 @@ from bayesdisc.implicit.search.ranking import Ranking
 from bayesdisc.implicit.search.relation import Relation
 from bayesdisc.inference.gaussian import Gaussian
 from bayesdisc.inference.mlii import MLII
-from bayesdisc.inference.pool import REACH
 from bayesdisc.inference.posterior import RIVALS, Posterior, from_mixture
 from bayesdisc.inference.prior import term_prior
 from bayesdisc.inference.regression import Layout, Method, Regression
@@ -25,6 +24,7 @@ from bayesdisc.terms.library import Term
 
 _NOTABLE = 0.05  # the probability from which a law with a term too many is listed
 _REMOTE, _FEWEST = 1e-3, 3  # less probable relations only fill the list up to so many
+_FAINT = 3e-3  # of the greatest probability: less probable relations get no draws
 _IDLE = 0.03  # a rival whose pivot has shrunk to this share gives no useful ratios to it
 
 
@@ -158,7 +158,7 @@ def verdict_on(law: Law) -> Verdict:
     pivot = _pivot(law, best, presence)
     others: Ints = ranking.choices.places[ranking.choices.places != pivot]
 
-    floor = ranking.probability.max() * np.exp(-REACH)
+    floor = ranking.probability.max() * _FAINT
     least = _IDLE * _weight(best, pivot)
     kept = [
         i
