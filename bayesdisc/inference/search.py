@@ -14,7 +14,8 @@ from bayesdisc.inference.rows import Rows, triangle
 
 Model = tuple[int, ...]  # places among the columns, rising
 KICKS = 20
-_SCREENED = 100  # terms at most on the short list, where there are more terms than rows
+_ELIMINATED = 1000  # terms at most, as backward elimination costs their number cubed
+_SCREENED = 100  # terms at most on the short list, which serves for more than that, or than rows
 
 
 class Explorer:
@@ -75,8 +76,9 @@ class Explorer:
         norms = np.sqrt(land.norms) + 1e-300
         unit = land.work / norms
         tiers = [np.flatnonzero(self._degree <= d) for d in np.unique(np.maximum(self._degree, 1))]
-        tiers = [places for places in tiers if len(places) <= land.largest]
-        if len(self._degree) > land.largest > 1:
+        most = min(land.largest, _ELIMINATED)
+        tiers = [places for places in tiers if len(places) <= most]
+        if len(self._degree) > most > 1:
             tiers.append(_screened(unit, land.largest))
         for places in filter(len, tiers):
             ridge = 1e-7 * np.eye(len(places) + 1)

@@ -124,12 +124,12 @@ def test_a_few_samples_per_swing_are_not_taken_for_noise():
     assert_finds(bd.discover(data, QUADRATIC, seed=0), truth | {"z_t: z": -8 / 3, "z_t: x*y": 1})
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(16, 22))
 def test_the_path_reaches_peaks_that_smoothing_takes_for_noise(seed):
     t = np.sort(np.random.default_rng(seed).uniform(0, 35, 250))
     clean = run(lambda _, x, y: [y, 8 * y - 8 * x**2 * y - x], t, x=2.0, y=0.0)
     path = bd.discover(noisy(clean, 0.05), draws=100, seed=0)["fit"]["path"].values
-    assert np.abs(path[:, 1] - clean["y"]).max() < 0.1 * clean["y"].abs().max()
+    assert np.abs(path[:, 1] - clean["y"]).max() < 0.04 * clean["y"].abs().max()
 
 
 def test_a_pulse_of_one_sample_is_not_taken_for_an_outlier():
