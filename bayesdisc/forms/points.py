@@ -28,9 +28,8 @@ def point_table(field: Field, system: System, points: int | None) -> Table:
     usable = [_usable(grid.values.values(), grid.shape) for grid in field.grids]
     total = sum(map(len, usable))
     taken = np.zeros(total, bool)
-    taken[np.random.default_rng(0).choice(total, min(points or POINTS, total), replace=False)] = (
-        True
-    )
+    size = min(points or POINTS, total)
+    taken[np.random.default_rng(0).choice(total, size, replace=False)] = True
     masks = np.split(taken, np.cumsum(list(map(len, usable)))[:-1])
 
     parts, sizes = [], []

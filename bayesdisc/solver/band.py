@@ -14,35 +14,34 @@ from bayesdisc.solver.solution import MAX_FIELD_STEPS
 
 _BANDS = 2 / 3 * 1.3 ** np.arange(-8.0, 1)  # shares of the grid's wavenumbers
 _SLIGHT = 0.05  # an error of this share of the spread among the starts changes no interval
-_TRIAL_CASES = 4
+TRIAL_CASES = 4
 
 
-def narrowed(
+def narrowest_band(
     posed: Callable[[float], Problem], start: Floats, times: Floats, rtol: float
-) -> Problem:
-    """The problem in the narrowest band that the field does not leave, on a trial run.
+) -> float:
+    """The narrowest band that a trial run does not leave; infinite if there is none.
 
-    `start` is (states, *space, cases).
+    `posed` gives the first `TRIAL_CASES` in a band. `start` is (states, *space, cases).
     """
     flat = start.reshape(len(start), -1, start.shape[-1])
     doubt = np.sqrt(flat.var(axis=2).mean(axis=1) / (flat.var(axis=(1, 2)) + 1e-300))
     tolerance, span = max(rtol, _SLIGHT * min(*doubt, 0.1)), times[-1] - times[0]
     refiner = Refiner(Markov(), tolerance, MAX_FIELD_STEPS)
     # The fields of the last trial rule out most bands without a trial of their own.
-    seen = [(times[0], np.concatenate(flat).take(range(_TRIAL_CASES), axis=1, mode="wrap"))]
+    seen = [(times[0], np.concatenate(flat).take(range(TRIAL_CASES), axis=1, mode="wrap"))]
 
     def holds(trial: Problem) -> bool:
         basis = cast(Spectral, trial.basis)
         return all(basis.neglected(*one, trial.parameters, span) < tolerance for one in seen)
 
     for band in _BANDS:
-        problem = posed(band)
-        trial = problem.take(np.arange(_TRIAL_CASES))
+        trial = posed(band).take(np.arange(TRIAL_CASES))
         if holds(trial):
             check = refiner.refine(trial, times, max(FIRST_STEPS, trial.least_steps)).check
             if check.failed.any():
                 break
             seen = list(zip(check.times, check.values, strict=True))
             if holds(trial):
-                return problem
-    return posed(np.inf)
+                return float(band)
+    return np.inf

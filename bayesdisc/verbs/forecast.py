@@ -19,7 +19,7 @@ from bayesdisc.results.container import Result
 from bayesdisc.results.rerun import Rerun, ending, rerun
 from bayesdisc.results.trajectories import check_labels, dated, inaccuracy, trajectories
 from bayesdisc.sampling import Seed, generator
-from bayesdisc.solver.band import narrowed
+from bayesdisc.solver.band import TRIAL_CASES, narrowest_band
 from bayesdisc.solver.posing import at_start, pose
 from bayesdisc.solver.problem import Problem
 from bayesdisc.terms import expression as ex
@@ -89,9 +89,12 @@ def forecast(
         conditions.check_periodic(first[..., 0], space, boundary)
 
     signals = read_inputs(inputs, model.clock, space)
-    posed = partial(_problem, model, first, signals, times, space)
-    narrow = space and steps is None and len(times) > 1
-    problem = narrowed(posed, first, times, rtol) if narrow else posed(np.inf)
+    band = np.inf
+    if space and steps is None and len(times) > 1:
+        few = replace(model, parameters=model.parameters[:, :TRIAL_CASES])
+        posed = partial(_problem, few, first[..., :TRIAL_CASES], signals, times, space)
+        band = narrowest_band(posed, first, times, rtol)
+    problem = _problem(model, first, signals, times, space, band)
     solution, cautions = run(solver, problem, times, draws)
     if solution.outcome == "limit":  # any other loss of accuracy just widens the bands
         cautions += inaccuracy(solution)

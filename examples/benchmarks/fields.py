@@ -103,22 +103,42 @@ def trial(fit, field, truth):
     return set(table.index[table["selected"]]) == set(truth), covered.mean(), seconds
 
 
-def noisy(field, level, blur, seed):
-    noise = gaussian_filter(np.random.default_rng(seed).standard_normal(field.shape), blur)
-    return field + level * float(field.std()) * noise / noise.std()
+def blurred(shape, rng):
+    noise = gaussian_filter(rng.standard_normal(shape), 1)
+    return noise / noise.std()
+
+
+def rounded(u, level, rng):
+    step = level * rng.uniform(0.8, 1.25)
+    return step * np.round(u / step)
+
+
+# What an instrument reports for a field of unit sd, and the levels at which it is tried.
+ERRORS = {
+    "white, 10 to 100%": (lambda u, sd, rng: rng.normal(u, sd), (0.1, 0.2, 0.5, 1.0)),
+    "blurred, 10%": (lambda u, sd, rng: u + sd * blurred(u.shape, rng), (0.1,)),
+    "rounded to 2 and 10%": (rounded, (0.02, 0.1)),
+    "offsets and white, 2% each": (
+        lambda u, sd, rng: rng.normal(u, sd) + rng.normal(0, sd, u.shape[1]),
+        (0.02,),
+    ),
+}
+
+
+def measured(field, instrument, level, seed):
+    rng, sd = np.random.default_rng([seed, round(100 * level)]), float(field.std())
+    return field.copy(data=sd * instrument(field.values / sd, level, rng))
 
 
 def main(small: bool, out: Path) -> None:
     tools = {"bayesdisc": ours} | ({"PySINDy": pysindy} if find_spec("pysindy") else {})
-    noises = {"white, 10 to 100%": ((0.1, 0.2, 0.5, 1.0), 0), "blurred, 10%": ((0.1,), 1)}
     rows = []
     for name, (truth, *problem) in list(FIELDS.items())[: 1 if small else None]:
         field = simulate(truth, *problem)
-        for (noise, (levels, blur)), (tool, fit) in product(noises.items(), tools.items()):
-            cases = [(0.1, 0)] if small else product(levels, range(5))
+        for (noise, (instrument, levels)), (tool, fit) in product(ERRORS.items(), tools.items()):
+            cases = [(levels[0], 0)] if small else product(levels, range(5))
             trials = [
-                trial(fit, noisy(field, level, blur, [seed, round(100 * level)]), truth)
-                for level, seed in cases
+                trial(fit, measured(field, instrument, level, seed), truth) for level, seed in cases
             ]
             exact, covered, seconds = zip(*trials, strict=True)
             scores = {"exact": sum(exact), "of": len(exact), "covered": np.mean(covered)}

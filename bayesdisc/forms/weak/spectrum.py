@@ -12,6 +12,8 @@ from bayesdisc.forms.weak.resample import ROUGHNESS, is_smooth
 
 ORDER = 6  # of the differences that leave only noise
 DIFFERENCES_PER_DEGREE = 3.2  # neighbouring ones overlap, so n of them inform like n / 3.2 values
+_CUTOFFS = np.linspace(0, 1, 40)  # that are tried: from 2 to twice the modes, on a log scale
+_MODES_AT_ONCE = 2048
 
 
 def noise_squares(values: Floats, coordinates: Floats, axis: int, order: int = ORDER) -> Floats:
@@ -61,18 +63,26 @@ def content(values: Floats, variance: float, tolerance: float) -> Content:
             others = np.prod([g.sum() for a, g in enumerate(gains) if a != axis])
             signal = _marginal(power, gains, axis) - others
             passed = _marginal(power, [g * g for g in gains], axis)
-            cutoffs = np.geomspace(2, 2 * len(k), 40)
-            trials = _gain(k, cutoffs[:, None])
-            # Written as a loss from the all-pass filter, as the signal may be 1e16 times the noise.
-            lost = 1 - trials
-            risk = lost**2 @ passed + 2 * lost @ (signal - passed)
-            cutoff, gains[axis] = cutoffs[risk.argmin()], trials[risk.argmin()]
+            cutoff = _least_risky(signal, passed)
+            gains[axis] = _gain(k, cutoff)
             if sweep or values.ndim == 1:
                 signal = np.maximum(signal, 0) * (k < cutoff)
                 variation = np.cumsum(signal * (k > 0))
                 bulk = np.searchsorted(variation, 0.9 * variation[-1])
                 found[:, axis] = cutoff, bulk, max(_nodes(signal, tolerance), 2.2 * cutoff)
     return Content(*found)
+
+
+def _least_risky(signal: Floats, passed: Floats) -> float:
+    """The best cut-off, given each mode's signal and the power that the other axes pass."""
+    modes, risk = np.arange(len(signal), dtype=float), np.zeros(len(_CUTOFFS))
+    cutoffs = 2 * len(modes) ** _CUTOFFS
+    for start in range(0, len(modes), _MODES_AT_ONCE):
+        part = slice(start, start + _MODES_AT_ONCE)
+        # Written as a loss from the all-pass filter, as the signal may be 1e16 times the noise.
+        lost = 1 - _gain(modes[part], cutoffs[:, None])
+        risk += lost**2 @ passed[part] + 2 * lost @ (signal[part] - passed[part])
+    return float(cutoffs[risk.argmin()])
 
 
 def _marginal(power: Floats, gains: list[Floats], axis: int) -> Floats:
@@ -87,7 +97,7 @@ def _marginal(power: Floats, gains: list[Floats], axis: int) -> Floats:
 def _nodes(signal: Floats, tolerance: float) -> float:
     """The coarsest grid on which differences err by less than the noise, summed over the modes."""
     modes = np.flatnonzero(signal)
-    sizes = np.geomspace(8, len(signal), 24)
+    sizes = 8 * (len(signal) / 8) ** (np.arange(24) / 23)
     error = np.minimum(np.pi * modes / sizes[:, None], 2.2) ** 12 / 12012  # of a 13-point stencil
     # An error in a wave's rate adds up over its length, so higher modes tolerate less.
     fine = (modes * error) ** 2 @ signal[modes] < tolerance

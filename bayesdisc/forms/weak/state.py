@@ -27,7 +27,7 @@ class Linearisation:
 
     @cached_property
     def held(self) -> Whitened:
-        return self.problem.windows.whiten(*self.problem.question(self.weights))
+        return self.problem.windows.whiten_held(self.problem.question(self.weights))
 
     @cached_property
     def reduced(self) -> Whitened:

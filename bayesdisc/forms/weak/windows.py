@@ -3,6 +3,7 @@
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -128,23 +129,17 @@ class Windows:
         sd = np.sqrt(self.white * self._relative).tolist()
         return dict(zip(self.plan.expansion.names, sd, strict=True))
 
-    def whiten(
-        self,
-        coefficients: Floats,
-        owners: Ints,
-        places: Ints,
-        most: float = np.inf,
-        kicks: tuple[float, ...] = (),
-    ) -> Whitened:
+    def whiten(self, coefficients: Floats, owners: Ints, places: Ints) -> Whitened:
         """The held rows of `coefficients @ terms = 0`, with a column per (owner, place)."""
-        question = Question(coefficients, owners, places, most, kicks)
+        return self.whiten_held(Question(coefficients, owners, places))
+
+    def whiten_held(self, question: Question) -> Whitened:
         return combined([whitening.whiten(block, question) for block in self.blocks])
 
     def whiten_all(self, question: Question) -> Whitened:
         """A factor of every row of the record."""
-        held = [whitening.whiten(block, question) for block in self.blocks]
         rest = each(partial(_reduced, self.plan, question), self.unread)
-        return combined(held + [part for parts in rest for part in parts]).reduced()
+        return combined([self.whiten_held(question), *chain.from_iterable(rest)]).reduced()
 
 
 def highest_order(field: Field) -> int:
