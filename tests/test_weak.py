@@ -108,6 +108,16 @@ def test_offsets_bring_in_no_terms(shape):
         assert_finds(bd.discover(field + offsets), BURGERS, within=0.12)
 
 
+@pytest.mark.filterwarnings("ignore::bayesdisc.MisfitWarning")
+def test_a_smooth_error_widens_the_intervals_though_the_library_has_no_term_to_spare():
+    clean, scores = burgers(grid(100, 200)), []
+    for seed in range(8):
+        error = gaussian_filter(np.random.default_rng(seed).standard_normal((100, 200)), 8)
+        table = found(bd.discover(clean + 0.01 * error / error.std(), ["u*u_x", "u_xx"], seed=0))
+        scores += list((table["mean"] - pd.Series(BURGERS)) / table["sd"])
+    assert 0.25 < np.sqrt(np.mean(np.square(scores))) < 1.5
+
+
 def test_noise_that_grows_with_the_field():
     clean = burgers(grid(100, 200))
     noise = np.random.default_rng(0).standard_normal((100, 200))

@@ -7,7 +7,7 @@ import numpy as np
 from bayesdisc.arrays import Floats
 from bayesdisc.forms.base import Fitter
 from bayesdisc.forms.fixed import FixedRows
-from bayesdisc.forms.weak.coherence import SUSPECT, alignment, guarded
+from bayesdisc.forms.weak.coherence import guarded, is_suspect
 from bayesdisc.forms.weak.kicks import kick_intensities
 from bayesdisc.forms.weak.problem import Problem
 from bayesdisc.forms.weak.state import WeakState
@@ -32,7 +32,7 @@ def settled(problem: Problem, fitter: Fitter) -> WeakState:
         if series and (state.problem.windows.plan.variance > problem.windows.spread).any():
             kicked = _kicked(first, fitter, strict=False)
             state, white = (kicked, True) if kicked.about.explained else (state, False)
-    if not white or problem.windows.rounded or alignment(state) > SUSPECT:
+    if not white or is_suspect(state):
         state = guarded(state, fitter)
         state = agreed(state.moved(state.weights), fitter)
     return _pruned(state, fitter)
@@ -159,7 +159,7 @@ def over_whole_record(state: WeakState, fitter: Fitter) -> WeakState:
         change = rows.factor[:, :-1] @ (state.weights - before.weights)[rows.columns]
         if change @ change < 1e-3 * state.about.left:
             break
-    return guarded(state, fitter) if state.inflation > 1 or alignment(state) > SUSPECT else state
+    return guarded(state, fitter) if state.inflation > 1 or is_suspect(state) else state
 
 
 def _terms(weights: Floats) -> bytes:

@@ -96,6 +96,13 @@ class Windows:
         windows._lay_out(replace(self.plan, variance=variance, known=even))
         return windows
 
+    def with_terms(self, more: list[Expr]) -> Self:
+        """Windows for further terms in the same variables."""
+        windows, expansion = copy(self), self.plan.expansion
+        longer = replace(expansion, terms=(*expansion.terms, *more))
+        windows._lay_out(replace(self.plan, expansion=longer))
+        return windows
+
     @property
     def raised(self) -> bool:
         """Whether the windows are for more noise than differences show."""
