@@ -256,7 +256,8 @@ def test_nothing_is_found_where_there_is_no_law(smoothing):
 
 @pytest.mark.filterwarnings("ignore::bayesdisc.errors.AmbiguityWarning")
 @pytest.mark.parametrize(
-    ("name", "memory"), [(ENZYME, 0.8), ("Hill activation", 0.3), ("Hill activation", 0.8)]
+    ("name", "memory"),
+    [(ENZYME, 0.8), ("Haldane", 0.3), ("Hill activation", 0.3), ("Hill activation", 0.8)],
 )
 def test_correlated_noise_is_warned_of_and_covered(name, memory):
     rng = np.random.default_rng(0)

@@ -131,6 +131,11 @@ def time_order(term: Expr) -> int:
     return max((v.axes.count("t") for v in ex.variables(term)), default=0)
 
 
+def derivative_degree(term: Expr) -> float:
+    """How many of a term's factors are derivatives, or functions of them."""
+    return sum(n for base, n in powers(term).items() if any(v.axes for v in ex.variables(base)))
+
+
 def lacks(term: Expr, jets: Sequence[Expr]) -> bool:
     """Whether a term holds none of these variables, nor any derivative of them."""
     return not any(

@@ -9,7 +9,7 @@ library, so that nothing that follows from it can be found again.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from bayesdisc.implicit.algebra import lacks, time_order
+from bayesdisc.implicit.algebra import derivative_degree, lacks, time_order
 from bayesdisc.implicit.hunt import Hunt
 from bayesdisc.implicit.law import Law
 from bayesdisc.implicit.rows.source import FINEST
@@ -57,7 +57,8 @@ def _replaces(new: Law, old: Law) -> bool:
         return closer and not noisy and (new.solvable or ranking.close)
     sure = quality.trusted and ranking.is_white and ranking.error_bar < VAGUE
     modest = not old.ranking.plausible or len(new.exprs) <= len(old.exprs) + 1
-    return (sure and modest) or (closer and not (noisy and ranking.error_bar > VAGUE))
+    loose = ranking.error_bar > VAGUE or max(map(derivative_degree, new.exprs)) > 1
+    return (sure and modest) or (closer and not (noisy and loose))
 
 
 def extended(findings: Findings, hunt: Hunt, clock: bool) -> Findings:

@@ -73,10 +73,13 @@ class Hunt:
         measured = [v for v in variables if v.name not in self.axes]
         holds = np.array([[v in ex.variables(expr) for expr in exprs] for v in measured])
         guide = np.unique(np.where(holds, degree, np.inf).argmin(1))
-        single = order and len(leaders) == 1
+        single = order > 0 and len(leaders) == 1
         slopes = self._slopes(exprs, *leaders) if single else np.zeros((len(exprs), 2, 1))
         prior = prior_of(exprs, leaders, self.axes)
-        return Choices(places, prior, degree, algebra.quotients(exprs), slopes, guide)
+        plain = np.array([algebra.derivative_degree(e) <= 1 for e in exprs]) & (
+            single and order == 1
+        )
+        return Choices(places, prior, degree, algebra.quotients(exprs), slopes, plain, guide)
 
     def _slopes(self, exprs: Sequence[Expr], leader: Expr) -> Floats:
         """Each term's derivative by the leader: on some of the data, and with noise added."""

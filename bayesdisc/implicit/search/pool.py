@@ -141,9 +141,7 @@ class _Pool:
             return
         room = _REACH - self.top - cost_of(choices.prior, members, len(members))
         ceiling = source.count * math.exp(min(2 * room / scatter.rows, 200)) - scatter.offset
-        plain = choices.prior.below | (choices.degree == 1)
-        rate = choices.slopes.any() and plain[members[choices.prior.leads[members]]].all()
-        faint = _FAINT_RATE if rate else _FAINT
+        faint = _FAINT_RATE if choices.plain[members].all() else _FAINT
         relation = fit_relation(
             source, choices.places[members], start, scatter.rows, ceiling, faint
         )

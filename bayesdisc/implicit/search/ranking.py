@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdisc.arrays import Floats, Ints, kernel
+from bayesdisc.arrays import Floats, Ints, Mask, kernel
 from bayesdisc.implicit.rows.source import FINEST, Source
 from bayesdisc.implicit.search.prior import Prior, cost_of
 from bayesdisc.implicit.search.relation import Relation
@@ -42,6 +42,7 @@ class Choices(NamedTuple):
     degree: Ints
     quotients: Ints  # (factors, terms): the choice that is left without the factor, or -1
     slopes: Floats  # (terms, 2, points): see `_denominator_cost`
+    plain: Mask  # it is linear in derivatives, and the only leader is of first order
     guide: Ints  # a few simple ones, whose sum has noise like that of any relation
 
 
