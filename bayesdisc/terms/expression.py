@@ -54,6 +54,7 @@ def parts(expr: Expr, op: str) -> tuple[Expr, ...]:
     return expr.args if expr.op == op else (expr,)
 
 
+@lru_cache(maxsize=1 << 16)
 def add(*addends: Expr) -> Expr:
     weights: dict[Expr, float] = {}
     for addend in addends:
@@ -64,6 +65,7 @@ def add(*addends: Expr) -> Expr:
     return Expr("sum", kept) if len(kept) > 1 else kept[0] if kept else ZERO
 
 
+@lru_cache(maxsize=1 << 16)
 def multiply(*factors: Expr) -> Expr:
     weight = 1.0
     exponents: dict[Expr, float] = {}
