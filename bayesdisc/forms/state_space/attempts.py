@@ -33,16 +33,13 @@ def settle(table: Table, system: System, fitter: Fitter) -> tuple[Ladder, Rung]:
         best = ladder.refined(best)
         return ladder, polished(ladder, best)
     best = ladder.descend(first, max(SHORTEST, smoothing.min() / 10))
-    if _too_smooth(best, 0.03):
+    if coarse := _too_smooth(best, 0.03):
         first, smoothing = first_state(table, system, "turns", wider_than=first.frame)
         ladder = replace(ladder, smoothing=smoothing)
         best = _from_close(ladder, first, system, best)
-        if (spikes := first.noise.outliers).any():
-            pulsed = first_state(table, system, "spikes", wider_than=first.frame)[0]
-            other = _from_close(ladder, pulsed, system, best)
-            if not other.state.noise.outliers[spikes].all():
-                first, best = pulsed, other
     best = _from_plainer(ladder, first, system, best)
+    if coarse and first.noise.outliers.any():
+        first, best = _from_pulses(ladder, first, table, system, best)
     return ladder, _from_causal(ladder, first, polished(ladder, best))
 
 
@@ -113,6 +110,19 @@ def _from_close(ladder: Ladder, close: PathState, system: System, best: Rung) ->
     for degree in (1, 2, 3) if _too_smooth(best, 0.3) else ():
         best = _from_dense(ladder, close, system.degrees <= degree, best)
     return best
+
+
+def _from_pulses(
+    ladder: Ladder, first: PathState, table: Table, system: System, best: Rung
+) -> tuple[PathState, Rung]:
+    """Start from a path that goes through lone spikes too, and keep it if that explains them."""
+    pulsed = first_state(table, system, "spikes", wider_than=first.frame)[0]
+    other = polished(
+        ladder, _from_plainer(ladder, pulsed, system, ladder.descend(pulsed, SHORTEST))
+    )
+    rival = ladder.scored(replace(best.state, frame=pulsed.frame, linear=[]), best.reach)
+    explained = not other.state.noise.outliers[first.noise.outliers].all()
+    return (pulsed, other) if explained and other.score > rival.score else (first, best)
 
 
 def _from_plainer(ladder: Ladder, first: PathState, system: System, best: Rung) -> Rung:
