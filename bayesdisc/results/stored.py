@@ -89,3 +89,10 @@ def fit(result: Result) -> dict[str, Floats]:
     if "fit" not in group_names(result):
         return {}
     return {str(name): array.values for name, array in group(result, "fit").variables.items()}
+
+
+def noise_excess(result: Result) -> dict[str, float]:
+    """Each variable's noise variance over that of its white part. Only the weak form has it."""
+    arrays = fit(result)
+    names, ratios = arrays.get("variable", ()), arrays.get("noise_excess", ())
+    return dict(zip(map(str, names), map(float, ratios), strict=True))

@@ -29,6 +29,11 @@ def variable(name: str, axes: Iterable[str] = ()) -> Expr:
     return Expr("variable", name=name, axes=tuple(sorted(axes)))
 
 
+def along(of: Expr, axis: str) -> Expr:
+    """The variable that is another's derivative: `u_x` along t is `u_tx`."""
+    return variable(of.name, (*of.axes, axis))
+
+
 ZERO, ONE, TIME = number(0), number(1), variable("t")
 
 

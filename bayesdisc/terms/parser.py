@@ -36,7 +36,7 @@ class Scope:
         addends = [ex.partial(expr, ex.variable(axis))]
         for v in ex.variables(expr):
             if v.name in self.columns:
-                next_order = ex.variable(v.name, (*v.axes, axis))
+                next_order = ex.along(v, axis)
                 addends += [
                     ex.multiply(p, next_order) for p in ex.parts(ex.partial(expr, v), "sum")
                 ]

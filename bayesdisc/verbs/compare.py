@@ -73,7 +73,7 @@ def _on_shared_rows(results: dict[str, Result]) -> dict[str, Scorable]:
                 "different measurements. Fit both to the same values."
             )
         fit, best = stored.fit(result), group(result, "estimates")["model_mean"].values[0]
-        excess = dict(zip(fit["variable"].tolist(), fit["noise_excess"].tolist(), strict=True))
+        excess = stored.noise_excess(result)
         rivals.append(Rival(stored.system(result), fit["used"], best[fit["used"]], excess))
     rows, predictors = shared_rows(stored.data(leader), rivals)
     y, scorables = observed_data(rows)["y"], {}

@@ -123,15 +123,14 @@ def _last_frames(
     result: Result, model: Rerun, boundary: str | None, rng: np.random.Generator
 ) -> Floats:
     """Draws (states, *space, cases) of a periodic field at the end of its data."""
-    field, fit, dynamics = stored.field(result), stored.fit(result), model.dynamics
+    field, dynamics = stored.field(result), model.dynamics
     weights = dict(zip(dynamics.parameters, map(ex.number, model.parameters.mean(1)), strict=True))
     equations = {
-        ex.variable(state.name, (*state.axes, "t")): ex.substitute(slope, weights)
+        ex.along(state, "t"): ex.substitute(slope, weights)
         for state, slope in zip(dynamics.states, dynamics.slopes, strict=True)
         if slope not in dynamics.states or slope.name != state.name
     }
-    ratios = np.maximum(fit.get("noise_excess", ()), 1)  # only the weak form measures them
-    excess = dict(zip(fit.get("variable", ()), ratios, strict=True))
+    excess = {name: max(ratio, 1.0) for name, ratio in stored.noise_excess(result).items()}
     if boundary is None and (axis := broken_axis(field, equations, excess)):
         raise InputError(
             f"Only periodic boundaries are supported, but the equations do not hold across the "

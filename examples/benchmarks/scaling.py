@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from systems import runge_kutta
 from timing import report
 
 import bayesdisc as bd
@@ -31,10 +32,7 @@ def simulate(rates, start, samples):
     path, u, h = np.empty((samples, *start.shape)), start, 0.005
     for n in range(-1500, samples):
         for _ in range(2):
-            k1 = rates(u)
-            k2 = rates(u + h / 2 * k1)
-            k3 = rates(u + h / 2 * k2)
-            u = u + h / 6 * (k1 + 2 * k2 + 2 * k3 + rates(u + h * k3))
+            u = runge_kutta(rates, u, h)
         path[max(n, 0)] = u
     return path
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from solver_calibration import PROBLEMS
+from systems import runge_kutta
 from timing import report, seconds
 
 import bayesdisc as bd
@@ -36,10 +37,7 @@ def numpy_rk4(draws, steps):
     def call():
         u, kept = START[:, None] * np.ones(draws), []
         for step in range(steps):
-            k1 = slope(u)
-            k2 = slope(u + h / 2 * k1)
-            k3 = slope(u + h / 2 * k2)
-            u = u + h / 6 * (k1 + 2 * k2 + 2 * k3 + slope(u + h * k3))
+            u = runge_kutta(slope, u, h)
             kept += [u] * (step % STRIDE == 0)
         return kept
 

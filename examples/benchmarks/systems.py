@@ -120,14 +120,18 @@ def exact(name: str) -> tuple[np.ndarray, np.ndarray]:
     return t, np.array([solution.y.T for solution in solved])
 
 
+def runge_kutta(rates, u: np.ndarray, h: float) -> np.ndarray:
+    """One step of the classical rule."""
+    k1 = rates(u)
+    k2 = rates(u + h / 2 * k1)
+    k3 = rates(u + h / 2 * k2)
+    return u + h / 6 * (k1 + 2 * k2 + 2 * k3 + rates(u + h * k3))
+
+
 def _kicked(name: str, start: np.ndarray, kicks: np.ndarray, h: float) -> np.ndarray:
     rates, path = _rates(name), [start]
     for kick in kicks[1:]:
-        x = path[-1]
-        k1 = rates(x)
-        k2 = rates(x + h / 2 * k1)
-        k3 = rates(x + h / 2 * k2)
-        path.append(x + h / 6 * (k1 + 2 * k2 + 2 * k3 + rates(x + h * k3)) + kick)
+        path.append(runge_kutta(rates, path[-1], h) + kick)
     return np.array(path)
 
 

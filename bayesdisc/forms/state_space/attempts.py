@@ -57,7 +57,7 @@ def against_calm(ladder: Ladder, best: Rung) -> Rung:
     (calm,) = ladder.calmest
     if calm.terms == best.terms or lead(calm) < -_DECISIVE:
         return best
-    calm = ladder.chosen(replace(calm.state, frame=frame, linear=[]), calm.reach)
+    calm = ladder.chosen(calm.state.with_frame(frame), calm.reach)
     if lead(calm) > 0:
         return polished(ladder, calm)
     ladder.fitter.also_weigh(calm.state, lead(calm))
@@ -98,8 +98,7 @@ def _too_smooth(rung: Rung, tolerated: float) -> bool:
 
 def _from_close(ladder: Ladder, close: PathState, system: System, best: Rung) -> Rung:
     """Start from a path that goes through the data."""
-    # Scores compare only under one prior.
-    best = ladder.scored(replace(best.state, frame=close.frame, linear=[]), best.reach)
+    best = ladder.scored(best.state.with_frame(close.frame), best.reach)
     best = best_of(best, ladder.descend(close, SHORTEST))
     noise, series = close.noise, close.grid.series
     if series.one_sided and not series.any_known:
@@ -120,7 +119,7 @@ def _from_pulses(
     other = polished(
         ladder, _from_plainer(ladder, pulsed, system, ladder.descend(pulsed, SHORTEST))
     )
-    rival = ladder.scored(replace(best.state, frame=pulsed.frame, linear=[]), best.reach)
+    rival = ladder.scored(best.state.with_frame(pulsed.frame), best.reach)
     explained = not other.state.noise.outliers[first.noise.outliers].all()
     return (pulsed, other) if explained and other.score > rival.score else (first, best)
 

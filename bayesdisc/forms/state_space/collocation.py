@@ -37,7 +37,7 @@ class Flow(NamedTuple):
 
 def flow_of(system: System, inputs: tuple[str, ...]) -> Flow:
     states = system.states
-    known = [ex.variable(state.name, (*state.axes, "t")) for state in states]
+    known = [ex.along(state, "t") for state in states]
     rows = [known.index(equation.left) for equation in system.equations]
     for row, equation in zip(rows, system.equations, strict=True):
         known[row] = equation.known

@@ -77,6 +77,10 @@ class PathState:
     def with_noise(self, noise: Noise) -> Self:
         return replace(self, noise=noise, held=None)
 
+    def with_frame(self, frame: Frame) -> Self:
+        """Scores compare only within one frame, which holds the prior."""
+        return replace(self, frame=frame, linear=[])
+
     def with_grid(self, grid: Grid) -> Self:
         path = self.grid.interpolate(self.path, self.joined(lambda p: (p.rate,))[0], grid)
         path = np.clip(path, self.frame.low, self.frame.high)

@@ -88,7 +88,7 @@ def _process_noise(problem: Problem) -> Floats:
     """(states, states): an equation's kicks move the state whose rate is its left side."""
     system = problem.system
     kicks = {e.left: kick for e, kick in zip(system.equations, problem.kicks, strict=False)}
-    return np.diag([kicks.get(ex.variable(s.name, (*s.axes, "t")), 0.0) for s in system.states])
+    return np.diag([kicks.get(ex.along(s, "t"), 0.0) for s in system.states])
 
 
 def misfits_of(state: WeakState) -> tuple[str, ...]:
